@@ -1,0 +1,66 @@
+//! Which function answers which request.
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+
+use super::Port;
+use crate::error::required;
+use crate::proto::reply::Kind as Reply;
+use crate::proto::request::Kind;
+use crate::proto::{Empty, Request, Status};
+use crate::{Error, Result, catalog, index, maintenance, runtime, scan, search, sql, table, write};
+
+fn done((): ()) -> Reply {
+    Reply::Done(Empty {})
+}
+
+pub fn immediate(request: Request) -> Result<Reply> {
+    match required(request.kind)? {
+        Kind::Configure(request) => runtime::configure(&request).map(done),
+        Kind::ParseStatement(text) => Ok(sql::recognise(&text).map_or(done(()), Reply::Statement)),
+        Kind::CheckSearch(search) => search::check(&search).map(Reply::SearchTraits),
+        Kind::MatchRow(request) => search::match_row(request).map(Reply::Value),
+        Kind::Status(_) => Ok(Reply::Status(Status {
+            open_calls: super::open_calls(),
+            cache_bytes: runtime::runtime()?.cache.bytes(),
+        })),
+        _ => Err(Error::internal("this request can block, so it must be started and polled")),
+    }
+}
+
+pub fn run(request: Request, port: &Port) -> BoxFuture<'_, Result<Reply>> {
+    let Some(kind) = request.kind else { return async { required(None) }.boxed() };
+    match kind {
+        Kind::ListNamespaces(name) => catalog::list_namespaces(name).map_ok(Reply::Names).boxed(),
+        Kind::DescribeNamespace(name) => catalog::describe_namespace(name).map_ok(Reply::Properties).boxed(),
+        Kind::CreateNamespace(request) => catalog::create_namespace(request).map_ok(done).boxed(),
+        Kind::DropNamespace(request) => catalog::drop_namespace(request).map_ok(done).boxed(),
+        Kind::ListTables(name) => catalog::list_tables(name).map_ok(Reply::Names).boxed(),
+        Kind::LoadTable(request) => catalog::load_table(request).map_ok(Reply::Table).boxed(),
+        Kind::RefreshTable(table) => table::refresh(table).map_ok(Reply::TableRef).boxed(),
+        Kind::DropTable(request) => catalog::drop_table(request).map_ok(done).boxed(),
+        Kind::RenameTable(request) => catalog::rename_table(request).map_ok(done).boxed(),
+        Kind::AlterTable(request) => write::alter(request).map_ok(Reply::Table).boxed(),
+        Kind::FindAnalyser(request) => search::find_analyser(request).map_ok(Reply::Text).boxed(),
+        Kind::ExpandSearch(request) => scan::expand(request, port).map_ok(Reply::Prepared).boxed(),
+        Kind::PlanScan(spec) => scan::plan(spec, port).map_ok(Reply::ScanPlan).boxed(),
+        Kind::PrepareScan(spec) => scan::prepare(spec, port).map_ok(Reply::Prepared).boxed(),
+        Kind::ReadScan(task) => scan::read(task, port).map_ok(done).boxed(),
+        Kind::StageTable(request) => write::stage(request).map_ok(Reply::WritePlan).boxed(),
+        Kind::PlanWrite(request) => write::plan(request).map_ok(Reply::WritePlan).boxed(),
+        Kind::WriteRows(plan) => write::write_rows(plan, port).map_ok(Reply::Written).boxed(),
+        Kind::CommitWrite(request) => write::commit(request).map_ok(done).boxed(),
+        Kind::AbortWrite(request) => write::abort(request).map_ok(done).boxed(),
+        Kind::RunStatement(request) => sql::run(request, port).map_ok(Reply::Rows).boxed(),
+        Kind::CollectStatistics(task) => {
+            scan::collect_statistics(task, port).map_ok(Reply::LocalStatistics).boxed()
+        }
+        Kind::CountRows(task) => scan::count_rows(task, port).map_ok(Reply::Prepared).boxed(),
+        Kind::RankRows(task) => scan::rank_rows(task, port).map_ok(Reply::Prepared).boxed(),
+        Kind::BuildSegment(task) => index::build_segment(task, port).map_ok(Reply::Opaque).boxed(),
+        Kind::InspectSegment(task) => index::inspect_segment(task, port).map_ok(Reply::Value).boxed(),
+        Kind::Compact(task) => maintenance::compact(task).map_ok(Reply::Text).boxed(),
+        Kind::Backfill(task) => write::backfill_rows(task, port).map_ok(Reply::Written).boxed(),
+        other => async { immediate(Request { kind: Some(other) }) }.boxed(),
+    }
+}

@@ -1,0 +1,143 @@
+//! One error type, whose kind crosses the boundary with it.
+
+use std::any::Any;
+use std::fmt::Display;
+
+use lance_namespace::error::{ErrorCode, NamespaceError};
+
+use crate::proto::Failure;
+pub use crate::proto::failure::Kind;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: Kind,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(kind: Kind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new(Kind::Invalid, message)
+    }
+
+    pub fn unsupported(message: impl Display) -> Self {
+        Self::new(Kind::Unsupported, message)
+    }
+
+    pub fn conflict(message: impl Display) -> Self {
+        Self::new(Kind::Conflict, message)
+    }
+
+    pub fn internal(message: impl Display) -> Self {
+        Self::new(Kind::Internal, message)
+    }
+
+    pub fn from_panic(panic: Box<dyn Any + Send>) -> Self {
+        let cause = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = cause.or_else(|| panic.downcast_ref::<&str>().copied());
+        Self::internal(format!("native code panicked: {}", cause.unwrap_or("no message")))
+    }
+
+    /// Says what was being done.
+    pub fn context(self, doing: impl Display) -> Self {
+        Self::new(self.kind, format!("{doing}: {}", self.message))
+    }
+}
+
+/// Protobuf has no required fields, so each use of one is checked.
+pub fn required<T>(field: Option<T>) -> Result<T> {
+    field.ok_or_else(|| Error::internal("a message lacks a required field"))
+}
+
+fn lance_kind(error: &lance::Error) -> Kind {
+    use lance::Error::*;
+    match error {
+        _ if error.is_commit_status_unknown() => Kind::CommitUnknown,
+        Shared { source } => lance_kind(source),
+        DatasetNotFound { .. } => Kind::NoTable,
+        DatasetAlreadyExists { .. } => Kind::TableExists,
+        NotSupported { .. } => Kind::Unsupported,
+        CommitConflict { .. }
+        | RetryableCommitConflict { .. }
+        | IncompatibleTransaction { .. }
+        | TooMuchWriteContention { .. } => Kind::Conflict,
+        InvalidInput { .. }
+        | SchemaMismatch { .. }
+        | Schema { .. }
+        | FieldNotFound { .. }
+        | IndexNotFound { .. }
+        | InvalidRef { .. }
+        | RefConflict { .. }
+        | RefNotFound { .. }
+        | VersionNotFound { .. } => Kind::Invalid,
+        IO { .. } | NotFound { .. } | CorruptFile { .. } => Kind::Storage,
+        Namespace { source, .. } => match source.downcast_ref::<NamespaceError>().map(NamespaceError::code) {
+            Some(ErrorCode::TableNotFound) => Kind::NoTable,
+            Some(ErrorCode::TableAlreadyExists) => Kind::TableExists,
+            Some(ErrorCode::NamespaceNotFound) => Kind::NoNamespace,
+            Some(ErrorCode::NamespaceAlreadyExists) => Kind::NamespaceExists,
+            Some(ErrorCode::NamespaceNotEmpty) => Kind::NamespaceNotEmpty,
+            Some(ErrorCode::Unsupported) => Kind::Unsupported,
+            Some(ErrorCode::InvalidInput) => Kind::Invalid,
+            Some(ErrorCode::ConcurrentModification) => Kind::Conflict,
+            _ => Kind::Storage,
+        },
+        _ => Kind::Internal,
+    }
+}
+
+/// Lance ends its messages with source positions on the machine that built it.
+fn without_source_positions(message: &str) -> String {
+    let is_position = |piece: &str| {
+        let piece = piece.trim_start_matches("location: ");
+        !piece.contains(' ') && piece.contains(".rs:")
+    };
+    message.split(", ").filter(|piece| !is_position(piece)).collect::<Vec<_>>().join(", ")
+}
+
+impl From<lance::Error> for Error {
+    fn from(error: lance::Error) -> Self {
+        Self::new(lance_kind(&error), without_source_positions(&error.to_string()))
+    }
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::invalid(error)
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        error.try_into_panic().map_or_else(|error| Self::new(Kind::Cancelled, error), Self::from_panic)
+    }
+}
+
+macro_rules! internal_errors {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::internal(error)
+            }
+        }
+    )*};
+}
+internal_errors!(prost::DecodeError, serde_json::Error, std::io::Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { kind: error.kind.into(), message: error.message }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::new(failure.kind(), failure.message)
+    }
+}

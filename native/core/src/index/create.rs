@@ -1,0 +1,133 @@
+//! CREATE INDEX and DROP INDEX.
+
+use std::sync::Arc;
+
+use lance::dataset::CommitBuilder;
+use lance::dataset::transaction::{Operation, Transaction};
+
+use super::build::{Piece, build_all, from_data};
+use super::commit::{Achieved, Change};
+use super::definition::Definition;
+use super::vector::Model;
+use super::{Index, Method, balance, live_rows};
+use crate::call::Port;
+use crate::error::required;
+use crate::options::Options;
+use crate::settings::Settings;
+use crate::table::commit::{commit_after, on_latest};
+use crate::table::{Column, Snapshot};
+use crate::{Error, Result};
+
+const ROWS_PER_RANGE: usize = 1_000_000;
+
+#[derive(Debug)]
+pub struct CreateIndex {
+    pub name: String,
+    pub method: String,
+    pub column: Vec<String>,
+    pub if_not_exists: bool,
+    /// Spark's own spelling refuses a name that is taken. ALTER TABLE replaces that index.
+    pub replace: bool,
+}
+
+/// `count` contiguous runs of fragments, balanced by live rows.
+pub fn pieces(snapshot: &Snapshot, fragments: &[u32], count: usize) -> Vec<Piece> {
+    let rows: Vec<_> = fragments.iter().map(|id| live_rows(snapshot, &[*id])).collect();
+    balance(&rows, count).into_iter().map(|run| Piece::from_data(fragments[run].to_vec())).collect()
+}
+
+/// Returns the index's name too.
+pub async fn create(
+    snapshot: &Arc<Snapshot>,
+    request: &CreateIndex,
+    mut options: Options,
+    settings: &Settings,
+    port: &Port,
+) -> Result<(String, Achieved)> {
+    let method = Method::parse(&request.method)?;
+    let train = options.flag("train")?.unwrap_or(true);
+    let mut count = options.count("num_segments")?;
+    if !train && count.is_some() {
+        return Err(options.error("num_segments has no meaning with train = false; give it to REFRESH INDEX"));
+    }
+    let by_range =
+        method == Method::BTree && options.choice("build_mode", &["fragment", "range"])? == Some("range");
+    let rows_per_range = if method == Method::BTree { options.count("rows_per_range")? } else { None };
+    if by_range && count.is_some() || !by_range && rows_per_range.is_some() {
+        return Err(options.error(
+            "build_mode = 'range' goes with rows_per_range, and build_mode = 'fragment' with num_segments",
+        ));
+    }
+    if by_range {
+        count = Some((snapshot.live_rows() as usize).div_ceil(rows_per_range.unwrap_or(ROWS_PER_RANGE)));
+    }
+    let params = method.params(&mut options)?;
+    options.finish()?;
+    let definition = Definition::new(snapshot, method, &Column::resolve(snapshot, &request.column)?, params)?;
+    let name = request.name.to_lowercase();
+    if name.trim().is_empty() || name.starts_with("__") {
+        return Err(Error::invalid(format!(
+            "'{name}' cannot name an index: Lance reserves names that start with two underscores"
+        )));
+    }
+    let base = match Index::find(snapshot, &name).await? {
+        Some(index) if request.if_not_exists => return Ok((index.name, Achieved::default())),
+        Some(_) if !request.replace => {
+            return Err(Error::invalid(format!(
+                "index '{name}' exists already; add IF NOT EXISTS, or replace it with ALTER TABLE ... CREATE INDEX"
+            )));
+        }
+        Some(index) => index,
+        None => Index { snapshot: snapshot.clone(), name: name.clone(), segments: Vec::new() },
+    };
+    let fragments: Vec<_> = snapshot.fragments.iter().map(|size| size.id).collect();
+    let built = if train && snapshot.live_rows() > 0 {
+        let model = Model::train(snapshot, &definition).await?;
+        let pieces = pieces(snapshot, &fragments, count.unwrap_or(settings.parallelism));
+        let built =
+            build_all(snapshot, &definition, &model, pieces, format!("Lancet: build index {name}"), port)
+                .await?;
+        match by_range && built.len() > 1 {
+            // The sorted runs are merged into one segment, whose pages each hold a range of values.
+            true => {
+                build_all(
+                    snapshot,
+                    &definition,
+                    &model,
+                    vec![Piece { fragments, sources: built }],
+                    format!("Lancet: merge index {name}"),
+                    port,
+                )
+                .await?
+            }
+            false => built,
+        }
+    } else {
+        vec![from_data(snapshot, &definition, &Model::default(), None).await?]
+    };
+    let achieved = Change { base: &base, name: &name, definition: &definition, built, replaces_all: true }
+        .commit()
+        .await?;
+    Ok((name, required(achieved)?))
+}
+
+/// Returns the name of the index, unless it was missing and that is allowed.
+pub async fn drop_index(snapshot: &Snapshot, name: &str, if_exists: bool) -> Result<Option<String>> {
+    on_latest(&snapshot.table, |latest| async move {
+        if if_exists && Index::find(&latest, name).await?.is_none() {
+            return Ok(Some(None));
+        }
+        let index = Index::named(&latest, name).await?;
+        let operation = Operation::CreateIndex { new_indices: Vec::new(), removed_indices: index.segments };
+        let transaction = Transaction::new_from_version(latest.version(), operation);
+        let landed = commit_after(
+            latest.version(),
+            &latest.table,
+            CommitBuilder::new(latest.dataset.clone()),
+            transaction,
+        )
+        .await?;
+        Ok(landed.then_some(Some(index.name)))
+    })
+    .await
+}

@@ -1,0 +1,126 @@
+//! What an index is, apart from its segments: its method, its column and its build options.
+
+use arrow::datatypes::Field;
+use lance::index::DatasetIndexInternalExt;
+use lance::index::scalar::load_segment_params;
+use lance_index::metrics::NoOpMetricsCollector;
+use lance_index::registry::IndexPluginRegistry;
+use lance_index::scalar::inverted::InvertedIndexParams;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::method::Params;
+use super::{Index, Method, vector};
+use crate::error::required;
+use crate::search::Analyser;
+use crate::table::{Column, Snapshot};
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    pub method: Method,
+    pub field_id: i32,
+    pub params: Params,
+}
+
+impl Definition {
+    /// Checks the column and the options, so that no task starts on a build that cannot work.
+    pub fn new(snapshot: &Snapshot, method: Method, column: &Column, params: Params) -> Result<Self> {
+        let refuse = |problem: &dyn std::fmt::Display| {
+            Error::invalid(format!("cannot index '{column}' with {}: {problem}", method.name()))
+        };
+        let field_id = column.id.ok_or_else(|| refuse(&"it is a metadata column"))?;
+        let stored = Field::from(required(snapshot.dataset.schema().field_by_id(field_id))?);
+        let mut definition = Self { method, field_id, params };
+        match method {
+            Method::FullText if !column.is_text() || lance_arrow::json::is_json_field(&stored) => {
+                return Err(refuse(&"it must be STRING or ARRAY<STRING>"));
+            }
+            Method::FullText => {
+                let params = definition.full_text().map_err(|error| refuse(&error))?;
+                Analyser::of(&params)?;
+                definition.params = serde_json::from_value(serde_json::to_value(params)?)?;
+            }
+            Method::RTree
+                if !stored.extension_type_name().is_some_and(|name| name.starts_with("geoarrow")) =>
+            {
+                return Err(refuse(&"it must have a GeoArrow type"));
+            }
+            _ if method.is_vector() => {
+                vector::check(&stored, &mut definition).map_err(|error| refuse(&error))?
+            }
+            _ => {
+                let plugins = IndexPluginRegistry::with_default_plugins();
+                let trainer =
+                    required(plugins.get_plugin_by_name(&method.name().replace('_', ""))?.basic_trainer())?;
+                trainer
+                    .new_training_request(&definition.json(), &stored)
+                    .map_err(|error| refuse(&Error::from(error)))?;
+            }
+        }
+        Ok(definition)
+    }
+
+    /// Reads an index's definition from its files, whoever built it.
+    pub async fn of(index: &Index) -> Result<Self> {
+        let rebuild = |why: &str| {
+            Error::unsupported(format!(
+                "index '{}' {why}, so it cannot be extended; replace it with CREATE INDEX",
+                index.name
+            ))
+        };
+        let segment = required(index.segments.iter().min_by_key(|segment| segment.total_size_bytes()))?;
+        let [field_id] = segment.fields[..] else { return Err(rebuild("is on several fields")) };
+        let method = Method::of(segment)
+            .filter(|_| index.segments.iter().all(|segment| segment.fragment_bitmap.is_some()));
+        let method = method.ok_or_else(|| rebuild("is of a legacy or unknown kind"))?;
+        let mut definition = Self { method, field_id, params: Params::new() };
+        let dataset = &index.snapshot.dataset;
+        match method {
+            Method::FullText => {
+                // Searches take the analyser of the first segment in the manifest, so builds do too.
+                let first =
+                    lance::index::DatasetIndexExt::load_indices_by_name(&**dataset, &index.name).await?;
+                let first = required(first.first())?;
+                if crate::search::indexes_list_elements(first) {
+                    return Err(rebuild("takes each element of a list as a document"));
+                }
+                definition.params = serde_json::from_value(serde_json::to_value(
+                    load_segment_params(dataset, first).await?,
+                )?)?;
+            }
+            Method::Bitmap | Method::NGram | Method::LabelList => {}
+            _ if method.is_vector() => definition.params = vector::params_of(segment)?,
+            _ => {
+                let opened = dataset
+                    .open_scalar_index(
+                        &definition.column(&index.snapshot)?,
+                        &segment.uuid,
+                        &NoOpMetricsCollector,
+                    )
+                    .await?;
+                definition.params =
+                    serde_json::from_str(opened.derive_index_params()?.params.as_deref().unwrap_or("{}"))?;
+                definition.params.retain(|_, value| !value.is_null());
+            }
+        }
+        Ok(definition)
+    }
+
+    /// The column's path as Lance takes it.
+    pub fn column(&self, snapshot: &Snapshot) -> Result<String> {
+        snapshot
+            .dataset
+            .schema()
+            .field_path(self.field_id)
+            .map_err(|_| Error::conflict("the indexed column was dropped or replaced; nothing was committed"))
+    }
+
+    pub fn json(&self) -> String {
+        Value::Object(self.params.clone()).to_string()
+    }
+
+    pub fn full_text(&self) -> Result<InvertedIndexParams> {
+        Ok(serde_json::from_str(&self.json())?)
+    }
+}

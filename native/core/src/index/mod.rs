@@ -1,0 +1,105 @@
+//! The life of an index: built on one pinned version by tasks, then checked and committed.
+
+mod balance;
+mod build;
+mod commit;
+mod create;
+mod definition;
+mod method;
+mod refresh;
+mod show;
+mod stale;
+mod vector;
+
+use std::sync::Arc;
+
+use lance::index::DatasetIndexExt;
+use lance_table::format::IndexMetadata;
+use lance_table::system_index::is_system_index;
+
+pub use self::balance::balance;
+pub(crate) use self::build::build_segment;
+pub(crate) use self::create::{CreateIndex, create, drop_index};
+pub(crate) use self::method::Method;
+pub(crate) use self::refresh::{merge_segments, optimize, refresh};
+pub(crate) use self::show::{percent, show};
+pub(crate) use self::stale::inspect_segment;
+use crate::options::nearest;
+use crate::table::Snapshot;
+use crate::{Error, Result};
+
+/// One index in one version of a table.
+pub(crate) struct Index {
+    pub snapshot: Arc<Snapshot>,
+    pub name: String,
+    /// In the order of their fragments.
+    pub segments: Vec<IndexMetadata>,
+}
+
+impl Index {
+    /// The user's indexes, by name.
+    pub async fn all(snapshot: &Arc<Snapshot>) -> Result<Vec<Self>> {
+        let mut segments: Vec<_> = snapshot
+            .dataset
+            .load_indices()
+            .await?
+            .iter()
+            .filter(|segment| !is_system_index(segment))
+            .cloned()
+            .collect();
+        segments.sort_by_cached_key(|segment| {
+            (segment.name.clone(), covered(snapshot, segment).first().copied())
+        });
+        let indexes = segments.chunk_by(|one, other| one.name == other.name);
+        Ok(indexes
+            .map(|segments| Self {
+                snapshot: snapshot.clone(),
+                name: segments[0].name.clone(),
+                segments: segments.to_vec(),
+            })
+            .collect())
+    }
+
+    /// Finds `name` as it is spelt or, failing that, in any letter case.
+    pub async fn find(snapshot: &Arc<Snapshot>, name: &str) -> Result<Option<Self>> {
+        let same = Self::all(snapshot)
+            .await?
+            .into_iter()
+            .filter(|index| index.name.to_lowercase() == name.to_lowercase());
+        Ok(same.min_by_key(|index| index.name != name))
+    }
+
+    pub async fn named(snapshot: &Arc<Snapshot>, name: &str) -> Result<Self> {
+        if let Some(index) = Self::find(snapshot, name).await? {
+            return Ok(index);
+        }
+        let all = Self::all(snapshot).await?;
+        let advice = nearest(name, all.iter().map(|index| index.name.as_str()))
+            .map(|near| format!("did you mean '{near}'?"));
+        Err(Error::invalid(format!(
+            "there is no index '{name}'; {}",
+            advice.unwrap_or("the table has none".to_string())
+        )))
+    }
+
+    /// The segments that cover anything, each with its live fragments.
+    pub fn coverage(&self) -> Vec<(&IndexMetadata, Vec<u32>)> {
+        let segments = self.segments.iter().map(|segment| (segment, covered(&self.snapshot, segment)));
+        segments.filter(|(_, fragments)| !fragments.is_empty()).collect()
+    }
+
+    pub fn uncovered(&self) -> Vec<u32> {
+        let covered: roaring::RoaringBitmap =
+            self.segments.iter().flat_map(|segment| segment.fragment_bitmap.iter().flatten()).collect();
+        self.snapshot.fragments.iter().map(|size| size.id).filter(|id| !covered.contains(*id)).collect()
+    }
+}
+
+/// A segment's bitmap can name fragments that are gone.
+fn covered(snapshot: &Snapshot, segment: &IndexMetadata) -> Vec<u32> {
+    segment.fragment_bitmap.iter().flatten().filter(|id| snapshot.has_fragment(*id)).collect()
+}
+
+fn live_rows(snapshot: &Snapshot, fragments: &[u32]) -> u64 {
+    fragments.iter().filter_map(|id| snapshot.size(*id).ok()).map(|size| u64::from(size.live)).sum()
+}

@@ -1,0 +1,202 @@
+//! REFRESH INDEX and OPTIMIZE INDEX.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use lance_table::format::IndexMetadata;
+
+use super::build::{Piece, build_all};
+use super::commit::{Achieved, Change};
+use super::create::pieces;
+use super::definition::Definition;
+use super::stale::stale_segments;
+use super::vector::Model;
+use super::{Index, Method, balance, live_rows};
+use crate::call::Port;
+use crate::options::Options;
+use crate::settings::Settings;
+use crate::table::Snapshot;
+use crate::{Error, Result};
+
+/// How often a build is planned anew when rivals keep changing its segments.
+const MAX_PLANS: usize = 4;
+/// By default a refresh makes no more segments than give each this many rows.
+const MIN_SEGMENT_ROWS: u64 = 100_000;
+/// By default OPTIMIZE INDEX merges until segments have about this many rows.
+const MERGED_SEGMENT_ROWS: u64 = 8_000_000;
+
+/// Builds and commits what `plan` asks for, and plans again if a rival gets in the way.
+async fn extend<F>(
+    snapshot: &Arc<Snapshot>,
+    name: &str,
+    verb: &str,
+    port: &Port,
+    plan: impl Fn(Arc<Index>, Definition) -> F,
+) -> Result<Achieved>
+where
+    F: Future<Output = Result<Vec<Piece>>>,
+{
+    let mut snapshot = snapshot.clone();
+    for _ in 0..MAX_PLANS {
+        let index = Arc::new(Index::named(&snapshot, name).await?);
+        let definition = Definition::of(&index).await?;
+        let pieces = plan(index.clone(), definition.clone()).await?;
+        let model = if pieces.is_empty() { Model::default() } else { Model::of(&index, &definition).await? };
+        let built = build_all(
+            &snapshot,
+            &definition,
+            &model,
+            pieces,
+            format!("Lancet: {verb} index {}", index.name),
+            port,
+        )
+        .await?;
+        if built.is_empty() {
+            return Ok(Achieved::default());
+        }
+        let change =
+            Change { base: &index, name: &index.name, definition: &definition, built, replaces_all: false };
+        if let Some(achieved) = change.commit().await? {
+            return Ok(achieved);
+        }
+        snapshot = Snapshot::latest(&snapshot.table).await?;
+    }
+    Err(Error::conflict(format!(
+        "others kept changing the segments of index '{name}'; nothing was committed, so run the statement again"
+    )))
+}
+
+async fn cover(
+    snapshot: &Arc<Snapshot>,
+    name: &str,
+    count: Option<usize>,
+    settings: &Settings,
+    port: &Port,
+) -> Result<Achieved> {
+    extend(snapshot, name, "refresh", port, |index, definition| async move {
+        let mut uncovered = index.uncovered();
+        if uncovered.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut stale = stale_segments(&index, definition.method, &uncovered, port).await?;
+        // A fragment amid a rebuilt segment rejoins it, which keeps segments contiguous.
+        for fragments in &mut stale {
+            let span = fragments[0]..=fragments[fragments.len() - 1];
+            fragments.extend(uncovered.extract_if(.., |id| span.contains(id)));
+            fragments.sort_unstable();
+        }
+        let worthwhile = (live_rows(&index.snapshot, &uncovered) / MIN_SEGMENT_ROWS) as usize;
+        let fresh =
+            pieces(&index.snapshot, &uncovered, count.unwrap_or(worthwhile.min(settings.parallelism)));
+        Ok(stale.into_iter().map(Piece::from_data).chain(fresh).collect())
+    })
+    .await
+}
+
+/// Returns the index's name too.
+pub async fn refresh(
+    snapshot: &Arc<Snapshot>,
+    name: &str,
+    mut options: Options,
+    settings: &Settings,
+    port: &Port,
+) -> Result<(String, Achieved)> {
+    let index = Index::named(snapshot, name).await?;
+    let definition = Definition::of(&index).await?;
+    let count = options.count("num_segments")?;
+    for (option, given) in definition.method.params(&mut options)? {
+        let own = definition.params.get(&option).unwrap_or(&serde_json::Value::Null);
+        if *own != given {
+            return Err(options.error(format!("index '{}' was built with {option} = {own}, not {given}; leave the option out, or rebuild with CREATE INDEX", index.name)));
+        }
+    }
+    options.finish()?;
+    let achieved = cover(snapshot, &index.name, count, settings, port).await?;
+    Ok((index.name, achieved))
+}
+
+/// Whether rows were deleted from a segment's fragments after it was built.
+fn has_dead_rows(snapshot: &Snapshot, segment: &IndexMetadata) -> bool {
+    segment.fragment_bitmap.iter().flatten().any(|id| match snapshot.fragment(id) {
+        Ok(fragment) => {
+            fragment.deletion_file.as_ref().is_some_and(|file| file.read_version >= segment.dataset_version)
+        }
+        Err(_) => true,
+    })
+}
+
+/// Makes one segment of each group that `groups` picks from the index's coverage.
+pub async fn merge_segments(
+    snapshot: &Arc<Snapshot>,
+    name: &str,
+    port: &Port,
+    groups: impl Fn(&Index) -> Vec<Range<usize>>,
+) -> Result<Achieved> {
+    let groups = &groups;
+    extend(snapshot, name, "merge", port, |index, definition| async move {
+        let coverage = index.coverage();
+        let full_text = definition.method == Method::FullText;
+        let groups = groups(&index).into_iter().map(|group| &coverage[group]);
+        // A task can tell whether a full-text segment is clean, and merge such segments as they are.
+        let groups =
+            groups.filter(|group| full_text || group.len() > 1 || has_dead_rows(&index.snapshot, group[0].0));
+        let piece = |group: &[(&IndexMetadata, Vec<u32>)]| {
+            let mut fragments: Vec<_> =
+                group.iter().flat_map(|(_, fragments)| fragments.iter().copied()).collect();
+            fragments.sort_unstable();
+            Piece {
+                fragments,
+                sources: group.iter().filter(|_| full_text).map(|(segment, _)| (*segment).clone()).collect(),
+            }
+        };
+        Ok(groups.map(piece).collect())
+    })
+    .await
+}
+
+pub struct Optimized {
+    pub name: String,
+    pub refreshed: Achieved,
+    pub segments_before: usize,
+    pub segments_after: usize,
+}
+
+pub async fn optimize(
+    snapshot: &Arc<Snapshot>,
+    name: &str,
+    mut options: Options,
+    settings: &Settings,
+    port: &Port,
+) -> Result<Optimized> {
+    let (newest, count) =
+        (options.number("num_indices_to_merge", 0..=i32::MAX as usize)?, options.count("num_segments")?);
+    if newest.is_some() && count.is_some() {
+        return Err(options.error("give num_indices_to_merge or num_segments, not both"));
+    }
+    options.finish()?;
+    let before = Index::named(snapshot, name).await?;
+    let mut refreshed = cover(snapshot, name, None, settings, port).await?;
+    let groups = |index: &Index| {
+        let rows: Vec<_> =
+            index.coverage().iter().map(|(_, fragments)| live_rows(&index.snapshot, fragments)).collect();
+        match newest {
+            Some(newest) => std::iter::once(rows.len().saturating_sub(newest)..rows.len())
+                .filter(|group| !group.is_empty())
+                .collect(),
+            None => balance(
+                &rows,
+                count.unwrap_or(rows.iter().sum::<u64>().div_ceil(MERGED_SEGMENT_ROWS) as usize),
+            ),
+        }
+    };
+    refreshed.warnings.extend(
+        merge_segments(&Snapshot::latest(&snapshot.table).await?, name, port, groups).await?.warnings,
+    );
+    let after = Index::named(&Snapshot::latest(&snapshot.table).await?, name).await?;
+    Ok(Optimized {
+        segments_before: before.coverage().len(),
+        segments_after: after.coverage().len(),
+        name: before.name,
+        refreshed,
+    })
+}

@@ -1,0 +1,277 @@
+//! Vector indexes: trained once on the driver, so that every segment has the same partitions.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, FixedSizeListArray, Float32Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Float32Type};
+use lance::index::DatasetIndexInternalExt;
+use lance::index::vector::VectorIndexParams;
+use lance::index::vector::ivf::build_ivf_model;
+use lance::index::vector::pq::build_pq_model;
+use lance_index::metrics::NoOpMetricsCollector;
+use lance_index::pb::vector_index_details::Compression;
+use lance_index::pb::{VectorIndexDetails, VectorMetricType};
+use lance_index::vector::hnsw::builder::HnswBuildParams;
+use lance_index::vector::ivf::IvfBuildParams;
+use lance_index::vector::pq::PQBuildParams;
+use lance_index::vector::quantizer::Quantizer;
+use lance_index::vector::sq::builder::SQBuildParams;
+use lance_linalg::distance::DistanceType;
+use lance_table::format::IndexMetadata;
+use prost::Message;
+
+use super::definition::Definition;
+use super::method::{Params, set};
+use super::{Index, Method};
+use crate::error::required;
+use crate::options::Options;
+use crate::table::Snapshot;
+use crate::{Error, Result};
+
+pub const DETAILS: &str = "VectorIndexDetails";
+pub const DISTANCES: [&str; 3] = ["l2", "cosine", "dot"];
+
+/// Empty for any other kind of index.
+#[derive(Clone, Default)]
+pub struct Model {
+    pub centroids: Vec<f32>,
+    pub codebook: Vec<f32>,
+}
+
+fn has_pq(method: Method) -> bool {
+    matches!(method, Method::IvfPq | Method::IvfHnswPq)
+}
+
+pub fn take_params(method: Method, options: &mut Options, params: &mut Params) -> Result<()> {
+    set(params, "distance_type", options.choice("distance_type", &DISTANCES)?);
+    let mut counts = vec!["num_partitions", "sample_rate", "max_iters"];
+    if has_pq(method) {
+        counts.push("num_sub_vectors");
+        set(
+            params,
+            "num_bits",
+            options.take("num_bits", "4 or 8", |bits| {
+                bits.parse::<u8>().ok().filter(|bits| matches!(bits, 4 | 8))
+            })?,
+        );
+    } else if method != Method::IvfFlat {
+        set(params, "num_bits", options.number("num_bits", 8..=8)?);
+    }
+    if matches!(method, Method::IvfHnswPq | Method::IvfHnswSq) {
+        counts.extend(["m", "ef_construction", "prefetch_distance"]);
+        set(params, "max_level", options.number("max_level", 1..=64)?);
+    }
+    for name in counts {
+        set(params, name, options.count(name)?);
+    }
+    Ok(())
+}
+
+fn shape(stored: &DataType) -> Result<(usize, DataType)> {
+    match stored {
+        DataType::FixedSizeList(element, size) if element.data_type().is_floating() => {
+            Ok((*size as usize, element.data_type().clone()))
+        }
+        _ => Err(Error::invalid(
+            "it must be a vector: an ARRAY<FLOAT> created with the table property '<column>.arrow.fixed-size-list.size'",
+        )),
+    }
+}
+
+pub fn check(stored: &Field, definition: &mut Definition) -> Result<()> {
+    let (dimension, _) = shape(stored.data_type())?;
+    if has_pq(definition.method) {
+        let fitting =
+            [16, 8].into_iter().find(|width| dimension % width == 0).map_or(1, |width| dimension / width);
+        let pieces = definition.number("num_sub_vectors").unwrap_or(fitting);
+        if dimension % pieces != 0 {
+            return Err(Error::invalid(format!("num_sub_vectors must divide the dimension, {dimension}")));
+        }
+        set(&mut definition.params, "num_sub_vectors", Some(pieces));
+    }
+    Ok(())
+}
+
+fn details(segment: &IndexMetadata) -> Option<VectorIndexDetails> {
+    VectorIndexDetails::decode(segment.index_details.as_ref()?.value.as_slice()).ok()
+}
+
+pub fn method_of(segment: &IndexMetadata) -> Option<Method> {
+    let details = details(segment)?;
+    match (details.compression?, details.hnsw_index_config.is_some()) {
+        (Compression::Flat(_), false) => Some(Method::IvfFlat),
+        (Compression::Pq(_), false) => Some(Method::IvfPq),
+        (Compression::Sq(_), false) => Some(Method::IvfSq),
+        (Compression::Pq(_), true) => Some(Method::IvfHnswPq),
+        (Compression::Sq(_), true) => Some(Method::IvfHnswSq),
+        _ => None,
+    }
+}
+
+pub fn distance_of(segment: &IndexMetadata) -> Option<&'static str> {
+    let is_vector = segment.index_details.as_ref()?.type_url.ends_with(DETAILS);
+    Some(match details(segment).filter(|_| is_vector)?.metric_type() {
+        VectorMetricType::L2 => "l2",
+        VectorMetricType::Cosine => "cosine",
+        VectorMetricType::Dot => "dot",
+        VectorMetricType::Hamming => "hamming",
+    })
+}
+
+pub fn params_of(segment: &IndexMetadata) -> Result<Params> {
+    let details = required(details(segment))?;
+    let mut params = Params::new();
+    set(&mut params, "distance_type", distance_of(segment));
+    match details.compression {
+        Some(Compression::Pq(pq)) => {
+            set(&mut params, "num_bits", Some(pq.num_bits));
+            set(&mut params, "num_sub_vectors", Some(pq.num_sub_vectors));
+        }
+        Some(Compression::Sq(sq)) => set(&mut params, "num_bits", Some(sq.num_bits)),
+        _ => {}
+    }
+    if let Some(hnsw) = details.hnsw_index_config {
+        set(&mut params, "m", Some(hnsw.max_connections));
+        set(&mut params, "ef_construction", Some(hnsw.construction_ef));
+        set(&mut params, "max_level", Some(hnsw.max_level).filter(|level| *level > 0));
+    }
+    Ok(params)
+}
+
+impl Definition {
+    fn number(&self, name: &str) -> Option<usize> {
+        self.params.get(name)?.as_u64().map(|number| number as usize)
+    }
+
+    fn distance(&self) -> Result<DistanceType> {
+        Ok(DistanceType::try_from(
+            self.params.get("distance_type").and_then(|name| name.as_str()).unwrap_or("l2"),
+        )?)
+    }
+
+    fn shape(&self, snapshot: &Snapshot) -> Result<(usize, DataType)> {
+        shape(&required(snapshot.dataset.schema().field_by_id(self.field_id))?.data_type())
+    }
+
+    fn ivf(&self, partitions: usize) -> IvfBuildParams {
+        let defaults = IvfBuildParams::new(partitions);
+        let sample_rate = self.number("sample_rate").unwrap_or(defaults.sample_rate);
+        IvfBuildParams {
+            sample_rate,
+            max_iters: self.number("max_iters").unwrap_or(defaults.max_iters),
+            ..defaults
+        }
+    }
+
+    fn pq(&self) -> PQBuildParams {
+        let defaults = PQBuildParams::new(
+            self.number("num_sub_vectors").unwrap_or(1),
+            self.number("num_bits").unwrap_or(8),
+        );
+        PQBuildParams { max_iters: self.number("max_iters").unwrap_or(defaults.max_iters), ..defaults }
+    }
+
+    pub fn vector_params(&self, snapshot: &Snapshot, model: &Model) -> Result<VectorIndexParams> {
+        let (dimension, element) = self.shape(snapshot)?;
+        let values = |values: &[f32]| cast(&Float32Array::from(values.to_vec()), &element);
+        let (mut ivf, mut pq) = (self.ivf((model.centroids.len() / dimension).max(1)), self.pq());
+        if !model.centroids.is_empty() {
+            let field = Arc::new(Field::new_list_field(element.clone(), true));
+            ivf.centroids = Some(Arc::new(FixedSizeListArray::try_new(
+                field,
+                dimension as i32,
+                values(&model.centroids)?,
+                None,
+            )?));
+            pq.codebook = Some(values(&model.codebook)?);
+        } else {
+            ivf.num_partitions = None;
+        }
+        let defaults = HnswBuildParams::default();
+        let hnsw = HnswBuildParams {
+            max_level: self.number("max_level").map_or(defaults.max_level, |level| level as u16),
+            m: self.number("m").unwrap_or(defaults.m),
+            ef_construction: self.number("ef_construction").unwrap_or(defaults.ef_construction),
+            prefetch_distance: self.number("prefetch_distance").or(defaults.prefetch_distance),
+        };
+        let (distance, sq) = (self.distance()?, SQBuildParams::default());
+        Ok(match self.method {
+            Method::IvfPq => VectorIndexParams::with_ivf_pq_params(distance, ivf, pq),
+            Method::IvfSq => VectorIndexParams::with_ivf_sq_params(distance, ivf, sq),
+            Method::IvfHnswPq => VectorIndexParams::with_ivf_hnsw_pq_params(distance, ivf, hnsw, pq),
+            Method::IvfHnswSq => VectorIndexParams::with_ivf_hnsw_sq_params(distance, ivf, hnsw, sq),
+            _ => VectorIndexParams::with_ivf_flat_params(distance, ivf),
+        })
+    }
+}
+
+fn floats(values: &ArrayRef) -> Result<Vec<f32>> {
+    Ok(cast(values, &DataType::Float32)?.as_primitive::<Float32Type>().values().to_vec())
+}
+
+impl Model {
+    pub async fn train(snapshot: &Snapshot, definition: &Definition) -> Result<Self> {
+        if !definition.method.is_vector() {
+            return Ok(Self::default());
+        }
+        let (column, distance, (dimension, _)) =
+            (definition.column(snapshot)?, definition.distance()?, definition.shape(snapshot)?);
+        let partitions =
+            definition.number("num_partitions").unwrap_or(snapshot.live_rows().isqrt().max(1) as usize);
+        let too_few = |error: lance::Error| {
+            Error::invalid(format!(
+                "cannot train the vector index; with few rows, lower num_partitions or use ivf_flat: {}",
+                Error::from(error)
+            ))
+        };
+        let progress = lance_index::progress::noop_progress();
+        let ivf = Box::pin(build_ivf_model(
+            &snapshot.dataset,
+            &column,
+            dimension,
+            distance,
+            &definition.ivf(partitions),
+            None,
+            progress,
+        ))
+        .await
+        .map_err(too_few)?;
+        let mut model =
+            Self { centroids: floats(required(ivf.centroids_array())?.values())?, codebook: Vec::new() };
+        if has_pq(definition.method) {
+            // Lance quantises residuals for every distance but the dot product.
+            let residuals = (distance != DistanceType::Dot).then_some(&ivf);
+            let pq = Box::pin(build_pq_model(
+                &snapshot.dataset,
+                &column,
+                dimension,
+                distance,
+                &definition.pq(),
+                residuals,
+            ))
+            .await
+            .map_err(too_few)?;
+            model.codebook = floats(pq.codebook.values())?;
+        }
+        Ok(model)
+    }
+
+    /// The model of an index's segments. A deferred index is trained now.
+    pub async fn of(index: &Index, definition: &Definition) -> Result<Self> {
+        let (snapshot, coverage) = (&index.snapshot, index.coverage());
+        let Some((segment, _)) = coverage.first().filter(|_| definition.method.is_vector()) else {
+            return Self::train(snapshot, definition).await;
+        };
+        let opened = snapshot
+            .dataset
+            .open_vector_index(&definition.column(snapshot)?, &segment.uuid, &NoOpMetricsCollector)
+            .await?;
+        let codebook = if let Quantizer::Product(pq) = opened.quantizer() {
+            floats(pq.codebook.values())?
+        } else {
+            Vec::new()
+        };
+        Ok(Self { centroids: floats(required(opened.ivf_model().centroids_array())?.values())?, codebook })
+    }
+}

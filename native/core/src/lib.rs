@@ -1,0 +1,29 @@
+//! Lancet's connector logic. It knows Lance and protobuf messages, and nothing of JNI or Spark.
+//!
+//! An engine talks to it through [`call`]. `docs/architecture.md` has the map.
+#![recursion_limit = "256"]
+
+mod cache;
+pub mod call;
+mod catalog;
+mod error;
+pub mod index;
+mod maintenance;
+mod metrics;
+mod options;
+mod runtime;
+mod scan;
+pub mod search;
+mod settings;
+mod sql;
+mod table;
+pub mod types;
+mod write;
+
+pub use error::{Error, Result};
+
+/// The messages of `proto/`.
+#[allow(clippy::large_enum_variant)]
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/lancet.rs"));
+}

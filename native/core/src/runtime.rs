@@ -1,0 +1,104 @@
+//! What the process shares: threads, the log, and the memory budget.
+
+use std::future::Future;
+use std::sync::Arc;
+
+use lance::session::Session;
+use log4rs::append::console::{ConsoleAppender, Target};
+use log4rs::config::{Appender, Config, Root};
+use log4rs::encode::pattern::PatternEncoder;
+use once_cell::sync::OnceCell;
+use parking_lot::RwLock;
+use tokio::task::JoinSet;
+
+use crate::cache::Cache;
+use crate::settings::Settings;
+use crate::{Error, Result, proto};
+
+/// Lance's futures are deep, above all when unoptimised. Untouched stack costs no memory.
+const STACK_BYTES: usize = 16 << 20;
+
+pub struct Runtime {
+    pub tokio: tokio::runtime::Runtime,
+    pub cache: Cache,
+    pub cores: usize,
+    memory: u64,
+    session: RwLock<Arc<Session>>,
+}
+
+static RUNTIME: OnceCell<Runtime> = OnceCell::new();
+
+pub fn runtime() -> Result<&'static Runtime> {
+    RUNTIME.get().ok_or_else(|| Error::internal("the native library is not configured"))
+}
+
+/// The first call sizes the threads and the memory. Later calls change only the log level.
+pub fn configure(request: &proto::Configure) -> Result<()> {
+    let settings = Settings::parse(&request.settings, request.cores)?;
+    RUNTIME.get_or_try_init(|| Runtime::new(&settings))?;
+    log::set_max_level(settings.log_level);
+    Ok(())
+}
+
+impl Runtime {
+    fn new(settings: &Settings) -> Result<Self> {
+        let cores = settings.parallelism;
+        if std::env::var_os("LANCE_CPU_THREADS").is_none() {
+            // SAFETY: Lance sizes its pool only by this variable. It is set once, before any of our
+            // threads exist, and the JVM reads its own copy of the environment, taken at start-up.
+            unsafe { std::env::set_var("LANCE_CPU_THREADS", cores.to_string()) };
+        }
+        start_log()?;
+        let tokio = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(cores.max(2))
+            .thread_name("lancet")
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        let memory = settings.memory;
+        let session = {
+            let _context = tokio.enter();
+            RwLock::new(new_session(memory))
+        };
+        Ok(Self { tokio, cache: Cache::new(memory * 2 / 5), cores, memory, session })
+    }
+
+    pub fn session(&self) -> Arc<Session> {
+        self.session.read().clone()
+    }
+
+    /// Empties Lance's caches, some of which know a table only by its path and version.
+    pub fn forget_tables(&self) {
+        *self.session.write() = new_session(self.memory);
+    }
+
+    /// What one index build may hold, with every core building.
+    pub fn build_bytes(&self) -> u64 {
+        self.memory * 2 / 5 / self.cores as u64
+    }
+}
+
+fn new_session(memory: u64) -> Arc<Session> {
+    let twentieth = (memory / 20) as usize;
+    Arc::new(Session::new(3 * twentieth, twentieth, Arc::default()))
+}
+
+fn start_log() -> Result<()> {
+    let pattern = PatternEncoder::new("{d(%y/%m/%d %H:%M:%S)} {l} {t}: {m}{n}");
+    let stderr = ConsoleAppender::builder().target(Target::Stderr).encoder(Box::new(pattern)).build();
+    let config = Config::builder()
+        .appender(Appender::builder().build("stderr", Box::new(stderr)))
+        // `log::set_max_level` does the filtering, so that the level can change.
+        .build(Root::builder().appender("stderr").build(log::LevelFilter::Trace))
+        .map_err(Error::internal)?;
+    // A program that embeds this library may have a logger already, and then keeps it.
+    let _ = log4rs::init_config(config);
+    Ok(())
+}
+
+/// Runs `work` on any worker thread, and cancels it if this future is dropped.
+pub async fn spawned<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    let mut set = JoinSet::new();
+    set.spawn(work);
+    set.join_next().await.ok_or_else(|| Error::internal("a spawned task vanished"))??
+}

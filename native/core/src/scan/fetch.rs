@@ -1,0 +1,198 @@
+//! Reads chosen columns of chosen rows, in address order and in their layouts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch};
+use arrow::buffer::ScalarBuffer;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field as ArrowField, UInt64Type};
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use lance::dataset::scanner::{RowAddrTreeMap, Scanner};
+use lance_core::datatypes::{BlobHandling, Field as StoredField, Schema};
+use roaring::RoaringBitmap;
+
+use crate::error::required;
+use crate::metrics::Metrics;
+use crate::proto::Field;
+use crate::proto::sql_type::Kind;
+use crate::table::{FRAGMENT_ID, ROW_ADDRESS, Snapshot, address, fragment_of};
+use crate::types::{convert, layout};
+use crate::{Error, Result};
+
+pub const DEFAULT_BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: u64 = 16 << 20;
+const READ_AHEAD_BYTES: u64 = 64 << 20;
+/// With more than one row in this many wanted, reading them all beats picking them out.
+const DENSE_ONE_IN: u64 = 8;
+
+#[derive(Clone)]
+pub struct Fetcher {
+    pub snapshot: Arc<Snapshot>,
+    pub metrics: Arc<Metrics>,
+    pub batch_rows: usize,
+}
+
+pub struct Fetched {
+    pub addresses: ScalarBuffer<u64>,
+    pub columns: Vec<ArrayRef>,
+}
+
+/// Offsets of rows in each of some fragments.
+pub type Selection = Vec<(u32, RoaringBitmap)>;
+
+impl Fetcher {
+    pub fn new(snapshot: Arc<Snapshot>, metrics: Arc<Metrics>) -> Self {
+        Self { snapshot, metrics, batch_rows: DEFAULT_BATCH_ROWS }
+    }
+
+    /// A Lance scanner of these fragments, whose reads count in the metrics.
+    pub fn scanner(&self, fragments: impl Iterator<Item = u32>) -> Result<Scanner> {
+        let fragments = fragments.map(|id| self.snapshot.fragment(id).cloned()).collect::<Result<_>>()?;
+        let metrics = self.metrics.clone();
+        let mut scanner = self.snapshot.dataset.scan();
+        scanner
+            .with_fragments(fragments)
+            .scan_stats_callback(Arc::new(move |counts| metrics.bytes_read.add(counts.bytes_read as u64)));
+        Ok(scanner)
+    }
+
+    /// Deleted rows are skipped, unless the fields need no read: then they must not be selected.
+    pub async fn fetch(
+        &self,
+        fields: &[Field],
+        mut selection: Selection,
+    ) -> Result<BoxStream<'static, Result<Fetched>>> {
+        selection.retain(|(_, rows)| !rows.is_empty());
+        let layouts = fields
+            .iter()
+            .map(|field| Ok((field.name.clone(), layout(field)?)))
+            .collect::<Result<Vec<_>>>()?;
+        let projection = self.projection(fields)?;
+        if selection.is_empty() || projection.fields.is_empty() {
+            let addresses = selection
+                .into_iter()
+                .flat_map(|(fragment, rows)| rows.into_iter().map(move |row| address(fragment, row)));
+            let batches = stream::iter(addresses).chunks(self.batch_rows);
+            return Ok(batches.map(move |addresses| arrange(None, addresses.into(), &layouts)).boxed());
+        }
+        let mut scanner = self.scanner(selection.iter().map(|(fragment, _)| *fragment))?;
+        scanner.blob_handling(BlobHandling::AllBinary).project_with_schema(&projection)?.with_row_address();
+        scanner.batch_size(self.batch_rows).batch_size_bytes(BATCH_BYTES).io_buffer_size(READ_AHEAD_BYTES);
+        scanner.batch_readahead(2).fragment_readahead(8).scan_in_order(true).target_parallelism(1);
+        let mut asked = RowAddrTreeMap::new();
+        let mut surplus = HashMap::new();
+        let mut everything = true;
+        for (fragment, rows) in selection {
+            let mut span = RoaringBitmap::new();
+            span.insert_range(required(rows.min())?..=required(rows.max())?);
+            let size = self.snapshot.size(fragment)?;
+            everything &= span.len() == u64::from(size.rows);
+            if rows.len() * DENSE_ONE_IN < span.len() {
+                everything = false;
+                asked.insert_bitmap(fragment, rows);
+                continue;
+            }
+            if rows.len() < span.len() {
+                surplus.insert(fragment, rows);
+            }
+            asked.insert_bitmap(fragment, span);
+        }
+        if !everything {
+            scanner.with_physical_row_addr_prefilter(asked);
+        }
+        let batches = scanner.try_into_stream().await?.map(move |batch| {
+            let batch = without_surplus(batch?, &surplus)?;
+            arrange(Some(&batch), addresses_of(&batch)?, &layouts)
+        });
+        Ok(batches.boxed())
+    }
+
+    /// The stored fields behind `fields`, and the metadata columns that only Lance can compute.
+    fn projection(&self, fields: &[Field]) -> Result<Schema> {
+        let stored = self.snapshot.dataset.schema();
+        let mut ids = Vec::new();
+        let mut computed = Vec::new();
+        for field in fields {
+            match stored.fields.iter().find(|stored| stored.name == field.name) {
+                Some(stored) => leaf_ids(field, stored, &mut ids)?,
+                None if field.name == ROW_ADDRESS || field.name == FRAGMENT_ID => {}
+                None if lance_core::is_system_column(&field.name) => {
+                    computed.push(ArrowField::new(&field.name, DataType::UInt64, true))
+                }
+                None => return Err(missing(&field.name)),
+            }
+        }
+        let mut projection = stored.project_by_ids(&ids, true);
+        for field in computed {
+            if projection.field(field.name()).is_none() {
+                projection.fields.push(StoredField::try_from(&field)?);
+            }
+        }
+        Ok(projection)
+    }
+}
+
+fn missing(name: &str) -> Error {
+    if name == "_score" {
+        return Error::invalid(
+            "_score needs a search in the WHERE clause, and io.lancet.spark.LancetExtensions in spark.sql.extensions",
+        );
+    }
+    Error::conflict(format!("the table no longer has a column '{name}'; load the table again"))
+}
+
+fn leaf_ids(wanted: &Field, stored: &StoredField, ids: &mut Vec<i32>) -> Result<()> {
+    match (wanted.kind(), stored.data_type(), stored.children.first()) {
+        (Kind::Struct, _, Some(first)) if wanted.children().is_empty() => ids.push(first.id),
+        (Kind::Struct, _, Some(_)) => {
+            for child in wanted.children() {
+                leaf_ids(child, stored.child(&child.name).ok_or_else(|| missing(&child.name))?, ids)?;
+            }
+        }
+        (Kind::Array, DataType::List(_) | DataType::LargeList(_), Some(element)) => {
+            leaf_ids(wanted.child(0)?, element, ids)?
+        }
+        _ => ids.push(stored.id),
+    }
+    Ok(())
+}
+
+pub fn addresses_of(batch: &RecordBatch) -> Result<ScalarBuffer<u64>> {
+    let addresses =
+        batch.column_by_name(ROW_ADDRESS).and_then(|column| column.as_primitive_opt::<UInt64Type>());
+    Ok(required(addresses)?.values().clone())
+}
+
+fn without_surplus(batch: RecordBatch, wanted: &HashMap<u32, RoaringBitmap>) -> Result<RecordBatch> {
+    if wanted.is_empty() {
+        return Ok(batch);
+    }
+    let mut keep = Vec::with_capacity(batch.num_rows());
+    for run in addresses_of(&batch)?.chunk_by(|one, other| fragment_of(*one) == fragment_of(*other)) {
+        let rows = wanted.get(&fragment_of(run[0]));
+        keep.extend(run.iter().map(|address| rows.is_none_or(|rows| rows.contains(*address as u32))));
+    }
+    Ok(filter_record_batch(&batch, &BooleanArray::from(keep))?)
+}
+
+fn arrange(
+    batch: Option<&RecordBatch>,
+    addresses: ScalarBuffer<u64>,
+    layouts: &[(String, DataType)],
+) -> Result<Fetched> {
+    let column = |(name, layout): &(String, DataType)| -> Result<ArrayRef> {
+        match batch.and_then(|batch| batch.column_by_name(name)) {
+            _ if name == ROW_ADDRESS => Ok(Arc::new(Int64Array::new(addresses.inner().clone().into(), None))),
+            Some(stored) => {
+                convert(stored, layout).map_err(|error| error.context(format!("cannot read column '{name}'")))
+            }
+            None if name == FRAGMENT_ID => Ok(Arc::new(Int32Array::from_iter_values(
+                addresses.iter().map(|address| fragment_of(*address) as i32),
+            ))),
+            None => Err(missing(name)),
+        }
+    };
+    Ok(Fetched { columns: layouts.iter().map(column).collect::<Result<_>>()?, addresses })
+}

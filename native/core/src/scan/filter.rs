@@ -1,0 +1,181 @@
+//! A condition over searches and comparisons, and the rows of a slice for which it holds.
+
+use fixedbitset::FixedBitSet;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::comparison::Comparison;
+use super::program::Program;
+use super::scalar::Scalar;
+use crate::Result;
+use crate::error::required;
+use crate::proto::{Predicate, comparison, predicate};
+use crate::search::{Query, SliceSearch};
+use crate::table::Snapshot;
+
+pub enum Filter {
+    Constant(Option<bool>),
+    All(Vec<Filter>),
+    Any(Vec<Filter>),
+    Not(Box<Filter>),
+    IsUnknown(Box<Filter>),
+    /// The index of a leaf of the query.
+    Search(usize),
+    Comparison(Box<Comparison>),
+    /// A subtree without searches, decided by one read of its columns.
+    Scalar(Box<Scalar>),
+}
+
+/// Whether `predicate` is NULL wherever the subject of `guard`, an IS NULL test, is.
+fn implies_not_null(predicate: &Predicate, guard: &predicate::Kind) -> bool {
+    use predicate::Kind::*;
+    match (&predicate.kind, guard) {
+        (_, Unknown(subject)) if **subject == *predicate => true,
+        (Some(Negation(operand)), _) => implies_not_null(operand, guard),
+        (Some(Comparison(test)), Comparison(guard)) => {
+            let null_test = comparison::Operator::IsNull;
+            guard.operator() == null_test && test.operator() != null_test && test.column == guard.column
+        }
+        _ => false,
+    }
+}
+
+impl Filter {
+    /// All of `predicates`, without the IS NOT NULL tests that the engine infers from the others.
+    pub fn all_of(predicates: &[Predicate], snapshot: &Snapshot, query: &mut Query) -> Result<Self> {
+        let is_implied = |predicate: &Predicate| match &predicate.kind {
+            Some(predicate::Kind::Negation(operand)) => operand
+                .kind
+                .as_ref()
+                .is_some_and(|guard| predicates.iter().any(|other| implies_not_null(other, guard))),
+            _ => false,
+        };
+        let needed = predicates.iter().filter(|predicate| !is_implied(predicate));
+        let mut operands =
+            needed.map(|predicate| Self::new(predicate, snapshot, query)).collect::<Result<Vec<_>>>()?;
+        Ok(match operands.len() {
+            0 => Self::Constant(Some(true)),
+            1 => operands.remove(0),
+            _ => Self::All(operands),
+        }
+        .grouped())
+    }
+
+    pub fn new(predicate: &Predicate, snapshot: &Snapshot, query: &mut Query) -> Result<Self> {
+        use predicate::Kind::*;
+        let mut each = |operands: &[Predicate]| {
+            operands.iter().map(|operand| Self::new(operand, snapshot, query)).collect::<Result<Vec<_>>>()
+        };
+        Ok(match required(predicate.kind.as_ref())? {
+            Constant(value) => Self::Constant(Some(*value)),
+            All(junction) => Self::All(each(&junction.operands)?),
+            Any(junction) => Self::Any(each(&junction.operands)?),
+            Negation(operand) => Self::Not(Box::new(Self::new(operand, snapshot, query)?)),
+            Unknown(operand) => Self::IsUnknown(Box::new(Self::new(operand, snapshot, query)?)),
+            Comparison(test) => {
+                Self::Comparison(Box::new(super::comparison::Comparison::new(snapshot, test)?))
+            }
+            Search(search) if search.query.is_none() => Self::Constant(None),
+            Search(search) => Self::Search(query.add(search)?),
+        })
+    }
+
+    pub fn operands(&self) -> &[Self] {
+        match self {
+            Self::All(operands) | Self::Any(operands) => operands,
+            Self::Not(operand) | Self::IsUnknown(operand) => std::slice::from_ref(operand),
+            Self::Scalar(scalar) => std::slice::from_ref(&scalar.filter),
+            _ => &[],
+        }
+    }
+
+    fn has_search(&self) -> bool {
+        matches!(self, Self::Search(_)) || self.operands().iter().any(Self::has_search)
+    }
+
+    pub fn comparisons(&self) -> Vec<&Comparison> {
+        match self {
+            Self::Comparison(comparison) => vec![comparison],
+            _ => self.operands().iter().flat_map(Self::comparisons).collect(),
+        }
+    }
+
+    /// Gathers each node's comparisons into one operand. It comes last, so that it reads only the
+    /// rows that the searches leave open.
+    pub fn grouped(self) -> Self {
+        let regroup = |operands: Vec<Self>, join: fn(Vec<Self>) -> Self| {
+            let (searching, plain): (Vec<_>, Vec<_>) = operands.into_iter().partition(Self::has_search);
+            let plain = (!plain.is_empty()).then(|| join(plain));
+            join(searching.into_iter().chain(plain).map(Self::grouped).collect())
+        };
+        match self {
+            Self::Constant(_) | Self::Search(_) => self,
+            _ if !self.has_search() => Self::Scalar(Box::new(Scalar::new(self))),
+            Self::All(operands) => regroup(operands, Self::All),
+            Self::Any(operands) => regroup(operands, Self::Any),
+            Self::Not(operand) => Self::Not(Box::new(operand.grouped())),
+            Self::IsUnknown(operand) => Self::IsUnknown(Box::new(operand.grouped())),
+            other => other,
+        }
+    }
+}
+
+/// Evaluates filters on one slice.
+pub struct Evaluator<'a> {
+    pub program: &'a Program,
+    pub search: SliceSearch<'a>,
+    /// Read no columns, and give every row that the comparisons could let through.
+    pub optimistic: bool,
+}
+
+impl Evaluator<'_> {
+    /// The rows of `within` for which `filter` is `wanted`. Rows where it is NULL are neither.
+    pub fn rows<'s>(
+        &'s mut self,
+        filter: &'s Filter,
+        wanted: bool,
+        within: &'s FixedBitSet,
+    ) -> BoxFuture<'s, Result<FixedBitSet>> {
+        async move {
+            let nothing = || FixedBitSet::with_capacity(within.len());
+            match (filter, wanted) {
+                (Filter::Constant(value), _) => {
+                    Ok(if *value == Some(wanted) { within.clone() } else { nothing() })
+                }
+                (Filter::Not(operand), _) => self.rows(operand, !wanted, within).await,
+                (Filter::Search(leaf), true) => self.search.matching(*leaf, within).await,
+                (Filter::Search(leaf), false) => self.search.not_matching(*leaf, within).await,
+                (Filter::All(operands), true) | (Filter::Any(operands), false) => {
+                    let mut rows = within.clone();
+                    for operand in operands {
+                        rows = self.rows(operand, wanted, &rows).await?;
+                    }
+                    Ok(rows)
+                }
+                (Filter::Any(operands), true) | (Filter::All(operands), false) => {
+                    let mut open = within.clone();
+                    for operand in operands {
+                        let decided = self.rows(operand, wanted, &open).await?;
+                        open.difference_with(&decided);
+                    }
+                    open.symmetric_difference_with(within);
+                    Ok(open)
+                }
+                _ if self.optimistic => Ok(within.clone()),
+                (Filter::IsUnknown(operand), _) => {
+                    let mut rows = self.rows(operand, true, within).await?;
+                    rows.union_with(&self.rows(operand, false, within).await?);
+                    if wanted {
+                        rows.symmetric_difference_with(within);
+                    }
+                    Ok(rows)
+                }
+                (Filter::Scalar(scalar), _) => {
+                    scalar.rows(self.program, self.search.slice.fragment, wanted, within).await
+                }
+                (Filter::Comparison(_), _) => required(None),
+            }
+        }
+        .boxed()
+    }
+}

@@ -1,0 +1,142 @@
+//! Plans a scan: its parts, its route and its size. Nothing is searched, so EXPLAIN may call it.
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::filter::Filter;
+use super::program::{Output, Program, Shape};
+use super::{explain, split};
+use crate::Result;
+use crate::call::{Port, Route};
+use crate::proto::comparison::Operator;
+use crate::proto::{ScanPart, ScanPlan, ScanSpec};
+use crate::settings::Execution;
+use crate::types::layout;
+
+/// A larger top-k is not merged on the driver: each task returns its own best rows.
+const MAX_GATHERED_ROWS: usize = 10_000;
+/// Tokenising a stored byte costs about this many times what searching an indexed one does.
+const TEXT_COST: f64 = 32.0;
+/// Stored bytes are compressed.
+const EXPANSION: f64 = 2.0;
+
+impl Program {
+    /// Where statistics, counts and gathered top-k run.
+    pub fn route(&self) -> Route {
+        let snapshot = &self.fetcher.snapshot;
+        let mut cost =
+            self.filter_share() * snapshot.fragments.iter().map(|size| size.bytes as f64).sum::<f64>();
+        for source in &self.searcher.sources {
+            let uncovered =
+                snapshot.fragments.iter().filter(|size| source.coverage.segment_of(size.id).is_none());
+            let text = uncovered.map(|size| size.bytes as f64).sum::<f64>()
+                * split::share(snapshot, [&source.column.root]);
+            cost += source.coverage.index_bytes as f64 + TEXT_COST * text;
+        }
+        match self.settings.execution {
+            Execution::Driver => Route::Driver,
+            Execution::Auto if cost <= self.settings.driver_max_bytes as f64 => Route::Driver,
+            _ => Route::Distributed,
+        }
+    }
+
+    fn filter_share(&self) -> f64 {
+        split::share(
+            &self.fetcher.snapshot,
+            self.filter.comparisons().iter().map(|comparison| &comparison.column.root),
+        )
+    }
+
+    /// Preparation finds the whole answer, and reading only fetches it.
+    pub fn is_gathered(&self) -> bool {
+        match &self.shape {
+            Shape::Count => true,
+            Shape::Ranked { k, leaves, .. } => {
+                let known = |output: &Output| {
+                    matches!(output, Output::Stored(_))
+                        || matches!(output, Output::Score(own) if own == leaves)
+                };
+                *k <= MAX_GATHERED_ROWS && self.outputs.iter().all(known)
+            }
+            _ => false,
+        }
+    }
+
+    /// Parts for work that returns next to nothing: one for each segment.
+    pub fn search_parts(&self) -> Vec<ScanPart> {
+        split::parts(self, if self.has_search() { 0.0 } else { self.filter_share() })
+    }
+}
+
+pub async fn plan(spec: ScanSpec, port: &Port) -> Result<ScanPlan> {
+    let program = Program::for_driver(&spec, &port.metrics).await?;
+    let snapshot = &program.fetcher.snapshot;
+    let stored = program.stored_fields();
+    for field in &stored {
+        layout(field).map_err(|error| error.context(format!("cannot read column '{}'", field.name)))?;
+    }
+    let gathered = program.is_gathered();
+    let share = split::share(snapshot, &stored);
+    let selectivity = if gathered { 1.0 } else { selectivity(&program, &program.filter).await? };
+    let mut parts = match program.shape {
+        _ if gathered => vec![ScanPart::default()],
+        Shape::Ranked { .. } => program.search_parts(),
+        Shape::Rows
+            if !program.has_filter() && spec.order.is_empty() && spec.limit.or(spec.offset).is_some() =>
+        {
+            split::window(snapshot, spec.offset.unwrap_or(0), spec.limit)
+        }
+        _ if program.has_search() => split::parts(&program, (share + program.filter_share()) * selectivity),
+        _ => split::parts(&program, (share + program.filter_share()).min(1.0)),
+    };
+    if program.has_filter() && spec.order.is_empty() {
+        parts.iter_mut().for_each(|part| part.take = spec.limit);
+    }
+    let mut rows = (snapshot.live_rows() as f64 * selectivity).ceil() as u64;
+    match program.shape {
+        Shape::Count => rows = 1,
+        Shape::Rows if !spec.order.is_empty() => {}
+        _ => rows = rows.min(spec.limit.map_or(u64::MAX, |limit| limit.saturating_mul(parts.len() as u64))),
+    }
+    let (bytes, physical_rows) = snapshot
+        .fragments
+        .iter()
+        .fold((0, 0), |(bytes, rows), size| (bytes + size.bytes, rows + u64::from(size.rows)));
+    let row_bytes = EXPANSION * share * bytes as f64 / physical_rows.max(1) as f64
+        + 8.0 * (1 + spec.columns.len()) as f64;
+    Ok(ScanPlan {
+        description: explain::describe(&program, &spec, parts.len()).await?,
+        warnings: explain::warnings(&program),
+        estimated_rows: rows,
+        estimated_bytes: (rows as f64 * row_bytes) as u64,
+        needs_preparation: gathered || program.needs_statistics(),
+        gathered,
+        parts,
+    })
+}
+
+/// The share of rows likely to pass. An unknown share counts as all, because an engine that
+/// broadcasts a table on too low a guess runs out of memory.
+fn selectivity<'a>(program: &'a Program, filter: &'a Filter) -> BoxFuture<'a, Result<f64>> {
+    async move {
+        let mut shares = Vec::new();
+        for operand in filter.operands() {
+            shares.push(selectivity(program, operand).await?);
+        }
+        Ok(match filter {
+            Filter::Search(leaf) if program.route() == Route::Driver => {
+                program.searcher.selectivity(*leaf).await?.unwrap_or(1.0)
+            }
+            Filter::Constant(value) => f64::from(u8::from(*value == Some(true))),
+            Filter::All(_) | Filter::Scalar(_) => shares.into_iter().fold(1.0, f64::min),
+            Filter::Any(_) => shares.into_iter().sum::<f64>().min(1.0),
+            Filter::Comparison(comparison)
+                if comparison.operator == Operator::In && comparison.values.is_empty() =>
+            {
+                0.0
+            }
+            _ => 1.0,
+        })
+    }
+    .boxed()
+}

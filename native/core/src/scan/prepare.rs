@@ -1,0 +1,111 @@
+//! The job that runs before a scan is read: statistics, then a count or a top-k if one is wanted.
+
+use super::filter::Filter;
+use super::program::{Program, Shape};
+use super::rank;
+use crate::call::{Port, Task};
+use crate::error::required;
+use crate::proto::{
+    ExpandSearch, LocalStatistics, Predicate, Prepared, ReadScan, ScanSpec, predicate, reply, request,
+};
+use crate::search::{Top, statistics};
+use crate::{Result, replies};
+
+async fn on_parts(
+    program: &Program,
+    spec: &ScanSpec,
+    prepared: &Prepared,
+    port: &Port,
+    step: &str,
+    request: fn(ReadScan) -> request::Kind,
+) -> Result<Vec<reply::Kind>> {
+    let tasks = program.search_parts().into_iter().map(|part| Task {
+        affinity: part.affinity,
+        request: request(ReadScan {
+            spec: Some(spec.clone()),
+            part: Some(part),
+            prepared: Some(prepared.clone()),
+        }),
+    });
+    port.run(program.route(), format!("Lancet: {step}"), tasks.collect()).await
+}
+
+pub async fn prepare(spec: ScanSpec, port: &Port) -> Result<Prepared> {
+    let program = Program::for_driver(&spec, &port.metrics).await?;
+    let snapshot = &program.fetcher.snapshot;
+    let mut prepared = Prepared::default();
+    if program.needs_statistics() {
+        let shares =
+            on_parts(&program, &spec, &prepared, port, "search statistics", request::Kind::CollectStatistics)
+                .await?;
+        let searcher = &program.searcher;
+        prepared.statistics = Some(statistics::combine(
+            &searcher.query,
+            snapshot.version(),
+            &searcher.identities(),
+            replies!(LocalStatistics, shares)?,
+        ));
+    }
+    match &program.shape {
+        Shape::Count if !program.has_filter() => prepared.count = Some(snapshot.live_rows()),
+        Shape::Count => {
+            let counts =
+                on_parts(&program, &spec, &prepared, port, "count", request::Kind::CountRows).await?;
+            prepared.count = Some(replies!(Prepared, counts)?.iter().map(Prepared::count).sum());
+        }
+        Shape::Ranked { k, keep_tie, .. } if program.is_gathered() => {
+            let mut top = Top::new(*k, *keep_tie);
+            let best = on_parts(
+                &program,
+                &spec,
+                &prepared,
+                port,
+                &format!("top {k} by score"),
+                request::Kind::RankRows,
+            )
+            .await?;
+            for reply in replies!(Prepared, best)? {
+                top.absorb(&required(reply.winners)?)?;
+            }
+            prepared.winners = Some(top.to_winners()?);
+        }
+        _ => {}
+    }
+    Ok(prepared)
+}
+
+/// The statistics of one search alone, which name the words that its cap keeps.
+pub async fn expand(request: ExpandSearch, port: &Port) -> Result<Prepared> {
+    let filter = Predicate { kind: request.search.map(predicate::Kind::Search) };
+    let options = [("fts.distributed_topn".to_string(), "false".to_string())].into();
+    prepare(ScanSpec { table: request.table, filters: vec![filter], options, ..ScanSpec::default() }, port)
+        .await
+}
+
+pub async fn collect_statistics(task: ReadScan, port: &Port) -> Result<LocalStatistics> {
+    let program = Program::for_task(&task, &port.metrics).await?;
+    program.searcher.statistics(&program.slices).await
+}
+
+pub async fn count_rows(task: ReadScan, port: &Port) -> Result<Prepared> {
+    let program = Program::for_task(&task, &port.metrics).await?;
+    let mut count = 0;
+    if let Filter::Search(leaf) = program.filter
+        && let Some(frequency) = program.searcher.count_by_dictionary(leaf, &program.slices).await?
+    {
+        port.metrics.rows_matched.add(frequency);
+        count = frequency;
+    } else {
+        for slice in &program.slices {
+            count += program.select(*slice).await?.1.count_ones(..) as u64;
+        }
+    }
+    Ok(Prepared { count: Some(count), ..Prepared::default() })
+}
+
+pub async fn rank_rows(task: ReadScan, port: &Port) -> Result<Prepared> {
+    let program = Program::for_task(&task, &port.metrics).await?;
+    let Shape::Ranked { k, leaves, keep_tie } = &program.shape else { return required(None) };
+    let top = rank::by_score(&program, *k, leaves, *keep_tie).await?;
+    Ok(Prepared { winners: Some(top.to_winners()?), ..Prepared::default() })
+}

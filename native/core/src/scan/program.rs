@@ -1,0 +1,172 @@
+//! A `ScanSpec`, resolved against its version of the table. The driver and every task make the same.
+
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+
+use super::fetch::{DEFAULT_BATCH_ROWS, Fetcher};
+use super::filter::{Evaluator, Filter};
+use super::live_rows;
+use crate::error::required;
+use crate::metrics::Metrics;
+use crate::options::Options;
+use crate::proto::sql_type::Kind;
+use crate::proto::{Field, ReadScan, ScanSpec, Slice, SortKey, hidden_column};
+use crate::search::{Query, Searcher};
+use crate::settings::{Execution, Settings};
+use crate::table::{Column, ROW_ADDRESS, Snapshot};
+use crate::{Error, Result};
+
+/// A task finds no more than this many best rows by stored columns.
+const MAX_SORTED_ROWS: u64 = 100_000;
+
+pub enum Output {
+    Stored(Field),
+    Predicate(Filter),
+    /// The sum of these leaves.
+    Score(Vec<usize>),
+}
+
+pub enum Shape {
+    Rows,
+    Count,
+    /// The k best by the score of `leaves`. The tie at the cut is kept for a later sort key.
+    Ranked {
+        k: usize,
+        leaves: Vec<usize>,
+        keep_tie: bool,
+    },
+    /// The k first by stored columns.
+    Sorted {
+        k: usize,
+        keys: Vec<(Column, SortKey)>,
+    },
+}
+
+pub struct Program {
+    pub fetcher: Fetcher,
+    pub searcher: Searcher,
+    pub filter: Filter,
+    pub outputs: Vec<Output>,
+    pub shape: Shape,
+    pub settings: Settings,
+    pub use_scalar_index: bool,
+    /// What this task reads. Empty on the driver.
+    pub slices: Vec<Slice>,
+}
+
+impl Program {
+    pub async fn for_driver(spec: &ScanSpec, metrics: &Arc<Metrics>) -> Result<Self> {
+        Self::for_task(&ReadScan { spec: Some(spec.clone()), ..ReadScan::default() }, metrics).await
+    }
+
+    pub async fn for_task(task: &ReadScan, metrics: &Arc<Metrics>) -> Result<Self> {
+        let spec = required(task.spec.as_ref())?;
+        let snapshot = Snapshot::open(required(spec.table.as_ref())?).await?;
+        let mut options = Options::new("read options", &spec.options)?;
+        if options.text("nearest").or(options.text("fullTextQuery")).is_some() {
+            return Err(Error::unsupported(
+                "the read options 'nearest' and 'fullTextQuery' are not supported; use VECTOR_SEARCH or lance_match",
+            ));
+        }
+        let mut settings = Settings::of(spec.settings.as_ref())?;
+        if let Some(distributed) = options.flag("fts.distributed_topn")? {
+            settings.execution = if distributed { Execution::Distributed } else { Execution::Driver };
+        }
+        let mut query = Query::default();
+        let filter = Filter::all_of(&spec.filters, &snapshot, &mut query)?;
+        let columns = if spec.count { &[][..] } else { &spec.columns };
+        let outputs =
+            columns.iter().map(|field| output(field, spec, &snapshot, &mut query)).collect::<Result<_>>()?;
+        let shape = shape(spec, &snapshot, &mut query)?;
+        let batch_rows = options.count("batch_size")?.unwrap_or(DEFAULT_BATCH_ROWS);
+        let fetcher = Fetcher { batch_rows, ..Fetcher::new(snapshot, metrics.clone()) };
+        let statistics = task.prepared.as_ref().and_then(|prepared| prepared.statistics.as_ref());
+        let searcher = Searcher::new(query, fetcher.clone(), statistics).await?;
+        let use_scalar_index = options.flag("use_scalar_index")?.unwrap_or(true);
+        let slices = task.part.as_ref().map(|part| part.slices.clone()).unwrap_or_default();
+        Ok(Self { fetcher, searcher, filter, outputs, shape, settings, use_scalar_index, slices })
+    }
+
+    pub fn has_search(&self) -> bool {
+        !self.searcher.query.leaves.is_empty()
+    }
+
+    pub fn has_filter(&self) -> bool {
+        !matches!(self.filter, Filter::Constant(Some(true)))
+    }
+
+    pub fn needs_statistics(&self) -> bool {
+        let scores = matches!(self.shape, Shape::Ranked { .. })
+            || self.outputs.iter().any(|output| matches!(output, Output::Score(_)));
+        scores || self.searcher.query.is_capped()
+    }
+
+    pub fn stored_fields(&self) -> Vec<Field> {
+        self.outputs
+            .iter()
+            .filter_map(|output| if let Output::Stored(field) = output { Some(field.clone()) } else { None })
+            .collect()
+    }
+
+    pub async fn evaluator(&self, slice: Slice) -> Result<Evaluator<'_>> {
+        // Warm slices never wait for anything, and a cancelled call stops only where it waits.
+        tokio::task::consume_budget().await;
+        Ok(Evaluator { program: self, search: self.searcher.slice(slice).await?, optimistic: false })
+    }
+
+    /// The rows of a slice that pass the filter.
+    pub async fn select(&self, slice: Slice) -> Result<(Evaluator<'_>, FixedBitSet)> {
+        let mut evaluator = self.evaluator(slice).await?;
+        let rows = evaluator.rows(&self.filter, true, &live_rows(&self.fetcher, slice).await?).await?;
+        self.fetcher.metrics.rows_matched.add(rows.count_ones(..) as u64);
+        Ok((evaluator, rows))
+    }
+}
+
+fn hidden<'a>(spec: &'a ScanSpec, name: &str) -> Option<&'a hidden_column::Kind> {
+    spec.hidden.iter().find(|column| column.name == name)?.kind.as_ref()
+}
+
+fn scored_leaves(score: &hidden_column::Score, query: &mut Query) -> Result<Vec<usize>> {
+    score.searches.iter().map(|search| query.add(search)).collect()
+}
+
+fn output(field: &Field, spec: &ScanSpec, snapshot: &Snapshot, query: &mut Query) -> Result<Output> {
+    Ok(match hidden(spec, &field.name) {
+        Some(hidden_column::Kind::Predicate(predicate)) => {
+            Output::Predicate(Filter::new(predicate, snapshot, query)?.grouped())
+        }
+        Some(hidden_column::Kind::Score(score)) => Output::Score(scored_leaves(score, query)?),
+        None => Output::Stored(field.clone()),
+    })
+}
+
+/// The engine sorts and limits again, so an order that cannot be used is simply not used.
+fn shape(spec: &ScanSpec, snapshot: &Snapshot, query: &mut Query) -> Result<Shape> {
+    let (Some(k), Some((first, rest))) = (spec.limit, spec.order.split_first()) else {
+        return Ok(if spec.count { Shape::Count } else { Shape::Rows });
+    };
+    let names = |key: &SortKey| key.column.clone().unwrap_or_default().names;
+    if let [name] = &names(first)[..]
+        && let Some(hidden_column::Kind::Score(score)) = hidden(spec, name)
+        && first.descending
+    {
+        let by_address = rest.first().is_none_or(|next| names(next) == [ROW_ADDRESS] && !next.descending);
+        return Ok(Shape::Ranked {
+            k: k as usize,
+            leaves: scored_leaves(score, query)?,
+            keep_tie: !by_address,
+        });
+    }
+    let key = |key: &SortKey| {
+        let column = Column::resolve(snapshot, &names(key)).ok()?;
+        let sortable = !matches!(
+            column.leaf.kind(),
+            Kind::Array | Kind::Map | Kind::Struct | Kind::Void | Kind::Unreadable
+        );
+        sortable.then(|| (column, key.clone()))
+    };
+    let keys = spec.order.iter().map(key).collect::<Option<_>>().filter(|_| k <= MAX_SORTED_ROWS);
+    Ok(keys.map_or(Shape::Rows, |keys| Shape::Sorted { k: k as usize, keys }))
+}

@@ -1,0 +1,206 @@
+//! Reads one part of a scan into batches.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, Float32Array, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use futures::TryStreamExt;
+use futures::future::try_join_all;
+use roaring::{RoaringBitmap, RoaringTreemap};
+
+use super::filter::Evaluator;
+use super::program::{Output, Program, Shape};
+use super::{bitmap, bitset, rank};
+use crate::Result;
+use crate::call::Port;
+use crate::error::required;
+use crate::proto::{Predicate, ReadScan, ScanSpec, Slice, TableRef};
+use crate::search::{Scorer, Top};
+use crate::table::address;
+use crate::types::layout;
+
+/// Slices that are filtered together and fetched by one scanner, so that their reads overlap.
+const SLICES_AT_A_TIME: usize = 16;
+const SCORED_AT_A_TIME: usize = 8192;
+
+type Scores = Box<dyn Fn(u64) -> f32 + Send + Sync>;
+
+/// Rows that ranking has already chosen.
+struct Chosen {
+    addresses: RoaringTreemap,
+    scores: Option<Scores>,
+}
+
+struct Reader<'a> {
+    program: &'a Program,
+    port: &'a Port,
+    schema: SchemaRef,
+    chosen: Option<Chosen>,
+}
+
+pub async fn read(task: ReadScan, port: &Port) -> Result<()> {
+    let program = Program::for_task(&task, &port.metrics).await?;
+    let (spec, part, prepared) =
+        (required(task.spec)?, required(task.part)?, task.prepared.unwrap_or_default());
+    let fields = spec.columns.iter().map(|column| Ok(Field::new(&column.name, layout(column)?, true)));
+    let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+    let mut slices = part.slices;
+    let chosen = match &program.shape {
+        Shape::Rows => None,
+        Shape::Count => {
+            let count: ArrayRef = Arc::new(Int64Array::from(vec![required(prepared.count)? as i64]));
+            return port.emit(batch(&schema, vec![count; spec.columns.len()], 1)?).await;
+        }
+        Shape::Sorted { k, keys } => {
+            Some(Chosen { addresses: rank::by_columns(&program, *k, keys).await?, scores: None })
+        }
+        Shape::Ranked { k, leaves, keep_tie } => {
+            let mut top = Top::new(*k, *keep_tie);
+            match &prepared.winners {
+                Some(winners) => {
+                    top.absorb(winners)?;
+                    slices = top
+                        .addresses()
+                        .bitmaps()
+                        .map(|(fragment, _)| Slice { fragment, start: 0, end: u32::MAX })
+                        .collect();
+                }
+                None => top = rank::by_score(&program, *k, leaves, *keep_tie).await?,
+            }
+            Some(Chosen { addresses: top.addresses(), scores: Some(Box::new(top.scores())) })
+        }
+    };
+    let reader = Reader { program: &program, port, schema, chosen };
+    let (mut skip, mut left) = (part.skip, part.take.unwrap_or(u64::MAX));
+    for slices in slices.chunks(if part.take.is_some() { 1 } else { SLICES_AT_A_TIME }) {
+        if left == 0 {
+            break;
+        }
+        let mut picks = try_join_all(slices.iter().map(|slice| reader.pick(*slice))).await?;
+        for Pick { rows, .. } in &mut picks {
+            let skipped = skip.min(rows.len());
+            rows.remove_smallest(skipped);
+            rows.remove_biggest(rows.len().saturating_sub(left));
+            (skip, left) = (skip - skipped, left - rows.len());
+        }
+        reader.emit(picks).await?;
+    }
+    Ok(())
+}
+
+/// The rows to return from one slice.
+struct Pick<'a> {
+    slice: Slice,
+    rows: RoaringBitmap,
+    evaluator: Option<Evaluator<'a>>,
+}
+
+fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(
+        schema.clone(),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
+}
+
+impl<'a> Reader<'a> {
+    async fn pick(&self, slice: Slice) -> Result<Pick<'a>> {
+        let Some(chosen) = &self.chosen else {
+            let (evaluator, rows) = self.program.select(slice).await?;
+            return Ok(Pick { slice, rows: bitmap(&rows), evaluator: Some(evaluator) });
+        };
+        let rows = chosen.addresses.bitmaps().find(|(fragment, _)| *fragment == slice.fragment);
+        let rows = rows.iter().flat_map(|(_, rows)| rows.range(slice.start..slice.end)).collect();
+        Ok(Pick { slice, rows, evaluator: None })
+    }
+
+    /// The values of a computed column for a pick's rows.
+    async fn compute(&self, output: &Output, pick: &mut Pick<'a>) -> Result<ArrayRef> {
+        if let (Output::Score(own), Shape::Ranked { leaves, .. }, Some(Chosen { scores: Some(score), .. })) =
+            (output, &self.program.shape, &self.chosen)
+            && own == leaves
+        {
+            return Ok(Arc::new(Float32Array::from_iter_values(
+                pick.rows.iter().map(|row| score(address(pick.slice.fragment, row))),
+            )));
+        }
+        let evaluator = match &mut pick.evaluator {
+            Some(evaluator) => evaluator,
+            empty => empty.insert(self.program.evaluator(pick.slice).await?),
+        };
+        let within =
+            bitset(&pick.rows, self.program.fetcher.snapshot.size(pick.slice.fragment)?.rows as usize);
+        match output {
+            Output::Predicate(filter) => {
+                let (holds, fails) = (
+                    evaluator.rows(filter, true, &within).await?,
+                    evaluator.rows(filter, false, &within).await?,
+                );
+                Ok(Arc::new(
+                    within
+                        .ones()
+                        .map(|row| (holds[row] || fails[row]).then_some(holds[row]))
+                        .collect::<BooleanArray>(),
+                ))
+            }
+            Output::Score(leaves) => {
+                let scorer = Scorer::new(&mut evaluator.search, leaves, &within).await?;
+                let rows: Vec<u32> = pick.rows.iter().collect();
+                Ok(Arc::new(Float32Array::from_iter_values(
+                    rows.chunks(SCORED_AT_A_TIME).flat_map(|rows| scorer.scores(rows)),
+                )))
+            }
+            Output::Stored(_) => required(None),
+        }
+    }
+
+    async fn emit(&self, mut picks: Vec<Pick<'a>>) -> Result<()> {
+        picks.retain(|pick| !pick.rows.is_empty());
+        if picks.is_empty() {
+            return Ok(());
+        }
+        let mut computed = Vec::new();
+        for output in self.program.outputs.iter().filter(|output| !matches!(output, Output::Stored(_))) {
+            let mut pieces = Vec::new();
+            for pick in &mut picks {
+                pieces.push(self.compute(output, pick).await?);
+            }
+            computed.push(arrow::compute::concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
+        }
+        let selection = picks.into_iter().map(|pick| (pick.slice.fragment, pick.rows)).collect();
+        let mut batches = self.program.fetcher.fetch(&self.program.stored_fields(), selection).await?;
+        let mut done = 0;
+        while let Some(fetched) = batches.try_next().await? {
+            let rows = fetched.addresses.len();
+            let mut stored = fetched.columns.into_iter();
+            let mut computed = computed.iter().map(|column| column.slice(done, rows));
+            let column = |output: &Output| {
+                required(if let Output::Stored(_) = output { stored.next() } else { computed.next() })
+            };
+            let columns = self.program.outputs.iter().map(column).collect::<Result<_>>()?;
+            done += rows;
+            if rows > 0 {
+                self.port.emit(batch(&self.schema, columns, rows)?).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The addresses of the live rows that satisfy all of `filters`.
+pub async fn matching_addresses(table: &TableRef, filters: Vec<Predicate>) -> Result<RoaringTreemap> {
+    let spec = ScanSpec { table: Some(table.clone()), filters, ..ScanSpec::default() };
+    let mut program = Program::for_driver(&spec, &Arc::default()).await?;
+    program.slices = program
+        .fetcher
+        .snapshot
+        .fragments
+        .iter()
+        .map(|size| Slice { fragment: size.id, start: 0, end: size.rows })
+        .collect();
+    let mut bitmaps = Vec::new();
+    for slice in &program.slices {
+        bitmaps.push((slice.fragment, bitmap(&program.select(*slice).await?.1)));
+    }
+    Ok(RoaringTreemap::from_bitmaps(bitmaps.into_iter().filter(|(_, rows)| !rows.is_empty())))
+}

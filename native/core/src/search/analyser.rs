@@ -1,0 +1,105 @@
+//! Turns text into terms, exactly as Lance's index builder does.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray};
+use lance_index::scalar::inverted::InvertedIndexParams;
+use lance_index::scalar::inverted::tokenizer::document_tokenizer::LanceTokenizer;
+use lance_tokenizer::Token;
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+/// Index settings that change how terms are stored, and not what they are.
+const STORAGE_SETTINGS: [&str; 3] = ["with_position", "block_size", "lance_tokenizer"];
+
+#[derive(Debug)]
+pub struct Analyser {
+    /// Canonical JSON: equal for analysers that give equal terms.
+    pub settings: String,
+    pub makes_ngrams: bool,
+    tokenizer: Box<dyn LanceTokenizer>,
+}
+
+pub struct Tokenizer(Box<dyn LanceTokenizer>);
+
+impl Analyser {
+    /// Empty settings stand for the defaults of CREATE INDEX.
+    pub fn parse(settings: &str) -> Result<Arc<Self>> {
+        // A process meets only a handful, and stop word lists are slow to build.
+        static BUILT: Lazy<Mutex<HashMap<String, Arc<Analyser>>>> = Lazy::new(Mutex::default);
+        if let Some(analyser) = BUILT.lock().get(settings) {
+            return Ok(analyser.clone());
+        }
+        let params = if settings.is_empty() {
+            InvertedIndexParams::default()
+        } else {
+            serde_json::from_str(settings)?
+        };
+        let analyser = Arc::new(Self::build(&params)?);
+        BUILT.lock().insert(settings.to_string(), analyser.clone());
+        Ok(analyser)
+    }
+
+    pub fn of(params: &InvertedIndexParams) -> Result<Arc<Self>> {
+        Self::parse(&serde_json::to_string(params)?)
+    }
+
+    fn build(params: &InvertedIndexParams) -> Result<Self> {
+        let mut settings: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(params)?)?;
+        if settings.get("lance_tokenizer").is_some_and(|kind| kind == "json") {
+            return Err(Error::unsupported(
+                "a full-text index on a JSON column cannot be searched; copy the text to a STRING column",
+            ));
+        }
+        let base =
+            settings.get("base_tokenizer").and_then(|base| base.as_str()).unwrap_or_default().to_string();
+        if base.starts_with("jieba") || base.starts_with("lindera") {
+            return Err(Error::unsupported(format!(
+                "tokenizer '{base}' needs model files on every machine and is not included; use base_tokenizer = 'icu' for Chinese, Japanese and Korean"
+            )));
+        }
+        settings.retain(|name, _| !STORAGE_SETTINGS.contains(&name.as_str()));
+        settings.sort_keys();
+        Ok(Self {
+            settings: serde_json::to_string(&settings)?,
+            makes_ngrams: base == "ngram",
+            tokenizer: params.build()?,
+        })
+    }
+
+    pub fn tokenizer(&self) -> Tokenizer {
+        Tokenizer(self.tokenizer.box_clone())
+    }
+}
+
+impl Tokenizer {
+    pub fn each(&mut self, text: &str, mut visit: impl FnMut(&Token)) {
+        let mut tokens = self.0.token_stream_for_doc(text);
+        while tokens.advance() {
+            visit(tokens.token());
+        }
+    }
+}
+
+/// The strings of an array are one document, joined by spaces.
+pub fn joined<'a>(strings: impl Iterator<Item = Cow<'a, str>>) -> Cow<'a, str> {
+    let strings = strings.skip_while(|text| text.is_empty());
+    strings.reduce(|text, next| text + " " + next).unwrap_or_default()
+}
+
+/// A row's text.
+pub fn document(column: &dyn Array, row: usize) -> Option<Cow<'_, str>> {
+    if column.is_null(row) {
+        return None;
+    }
+    let Some(list) = column.as_list_opt::<i32>() else {
+        return Some(column.as_string_opt::<i32>()?.value(row).into());
+    };
+    let strings = list.values().as_string_opt::<i32>()?;
+    let elements = list.value_offsets()[row] as usize..list.value_offsets()[row + 1] as usize;
+    Some(joined(elements.filter(|index| strings.is_valid(*index)).map(|index| strings.value(index).into())))
+}

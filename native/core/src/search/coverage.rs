@@ -1,0 +1,177 @@
+//! Which segment, if any, answers for each fragment of a column.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use lance::index::DatasetIndexExt;
+use lance::index::scalar::load_segment_params;
+use lance_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
+use lance_index::pbold::InvertedIndexDetails;
+use lance_index::scalar::inverted::InvertedIndexParams;
+use lance_table::format::IndexMetadata;
+use prost::Message;
+use uuid::Uuid;
+
+use super::analyser::Analyser;
+use crate::cache::{Key, Weigh};
+use crate::index::Method;
+use crate::metrics::Metrics;
+use crate::runtime::runtime;
+use crate::table::{Column, Snapshot};
+use crate::{Error, Result};
+
+/// Assumed where an old manifest gives no file sizes.
+const UNKNOWN_BYTES_PER_ROW: u64 = 200;
+
+/// A segment as one version of the table sees it.
+pub struct Covering {
+    pub metadata: IndexMetadata,
+    /// The live fragments that it still covers, ascending.
+    pub fragments: Vec<u32>,
+    /// Changes whenever its documents could map to other rows.
+    pub key: Key,
+}
+
+#[derive(Default)]
+pub struct Coverage {
+    /// Absent if the column has no index with the analyser in question.
+    pub index_name: Option<String>,
+    pub segments: Vec<Covering>,
+    pub covered_rows: u64,
+    pub index_bytes: u64,
+    by_fragment: HashMap<u32, usize>,
+}
+
+impl Weigh for Coverage {
+    fn bytes(&self) -> usize {
+        1024 * self.segments.len() + 32 * self.by_fragment.len()
+    }
+}
+
+impl Weigh for InvertedIndexParams {
+    fn bytes(&self) -> usize {
+        1024
+    }
+}
+
+pub fn indexes_list_elements(index: &IndexMetadata) -> bool {
+    let details = index
+        .index_details
+        .as_ref()
+        .and_then(|details| InvertedIndexDetails::decode(details.value.as_slice()).ok());
+    details.is_some_and(|details| details.document_granularity != 0)
+}
+
+/// The segments of the column's full-text index. Of several indexes, the first by name is used.
+async fn segments_of(snapshot: &Snapshot, column: &Column) -> Result<Vec<IndexMetadata>> {
+    let indexes = snapshot.dataset.load_indices().await?;
+    let stored = column.id.and_then(|id| snapshot.dataset.schema().field_by_id(id));
+    let ids: Vec<_> = stored
+        .iter()
+        .flat_map(|field| std::iter::once(*field).chain(&field.children))
+        .map(|field| field.id)
+        .collect();
+    let on_column = |index: &&IndexMetadata| {
+        Method::of(index) == Some(Method::FullText) && index.keyed_field().is_some_and(|id| ids.contains(&id))
+    };
+    let Some(first) =
+        indexes.iter().filter(on_column).min_by_key(|index| (indexes_list_elements(index), &index.name))
+    else {
+        return Ok(Vec::new());
+    };
+    if indexes_list_elements(first) {
+        return Err(Error::unsupported(format!(
+            "index '{}' takes each element of '{column}' as a document, and searches here take a row as one; add an index with CREATE INDEX",
+            first.name
+        )));
+    }
+    Ok(indexes.iter().filter(|index| index.name == first.name).cloned().collect())
+}
+
+async fn analyser_in(snapshot: &Snapshot, segments: &[IndexMetadata]) -> Result<Arc<Analyser>> {
+    let Some(first) = segments.first() else { return Analyser::parse("") };
+    let read = || async {
+        let params = load_segment_params(&snapshot.dataset, first).await;
+        params.map_err(|error| {
+            Error::from(error).context(format!("cannot read _indices/{}/metadata.lance", first.uuid))
+        })
+    };
+    Analyser::of(&*runtime()?.cache.load(Key::of(first.uuid), &Metrics::default(), read).await?)
+}
+
+pub async fn analyser_of(snapshot: &Snapshot, column: &Column) -> Result<Arc<Analyser>> {
+    analyser_in(snapshot, &segments_of(snapshot, column).await?).await
+}
+
+impl Covering {
+    pub async fn new(snapshot: &Snapshot, metadata: IndexMetadata) -> Result<Self> {
+        let indexes = snapshot.dataset.load_indices().await?;
+        let reuse = indexes.iter().find(|index| index.name == FRAG_REUSE_INDEX_NAME);
+        // Later kinds of deferred remapping move rows in ways that only Lance can follow.
+        let followable = reuse.is_none_or(|reuse| reuse.index_version == 0);
+        let unchanged = |id: &u32| {
+            followable && snapshot.fragment(*id).is_ok_and(|fragment| fragment.overlays.is_empty())
+        };
+        let fragments: Vec<u32> = metadata.fragment_bitmap.iter().flatten().filter(unchanged).collect();
+        // A stable row id follows its row, so where it points depends on deletions too.
+        let stable = snapshot.dataset.manifest.uses_stable_row_ids();
+        let places =
+            fragments.iter().map(|id| if stable { snapshot.rows_key(*id) } else { snapshot.data_key(*id) });
+        let key = Key::of((
+            snapshot.access,
+            metadata.uuid,
+            reuse.map(|reuse| reuse.uuid),
+            places.collect::<Result<Vec<_>>>()?,
+        ));
+        Ok(Self { metadata, fragments, key })
+    }
+}
+
+impl Coverage {
+    /// An index with another analyser is of no use to this search, and counts as none.
+    pub async fn of(snapshot: &Snapshot, column: &Column, analyser: &Analyser) -> Result<Arc<Self>> {
+        let find = || async {
+            let segments = segments_of(snapshot, column).await?;
+            let mut coverage = Self::default();
+            if analyser_in(snapshot, &segments).await?.settings != analyser.settings {
+                return Ok(coverage);
+            }
+            for metadata in segments {
+                coverage.index_name = Some(metadata.name.clone());
+                coverage.add(snapshot, Covering::new(snapshot, metadata).await?)?;
+            }
+            Ok(coverage)
+        };
+        runtime()?
+            .cache
+            .load(Key::of((snapshot.key, &column.path, &analyser.settings)), &Metrics::default(), find)
+            .await
+    }
+
+    fn add(&mut self, snapshot: &Snapshot, segment: Covering) -> Result<()> {
+        if segment.fragments.is_empty() {
+            return Ok(());
+        }
+        let mut rows = 0;
+        for id in &segment.fragments {
+            if self.by_fragment.insert(*id, self.segments.len()).is_none() {
+                rows += u64::from(snapshot.size(*id)?.live);
+            }
+        }
+        self.covered_rows += rows;
+        self.index_bytes += segment.metadata.total_size_bytes().unwrap_or(rows * UNKNOWN_BYTES_PER_ROW);
+        self.segments.push(segment);
+        Ok(())
+    }
+
+    /// An index into `segments`.
+    pub fn segment_of(&self, fragment: u32) -> Option<usize> {
+        self.by_fragment.get(&fragment).copied()
+    }
+
+    pub fn uuids(&self) -> Vec<Uuid> {
+        let mut uuids: Vec<_> = self.segments.iter().map(|segment| segment.metadata.uuid).collect();
+        uuids.sort_unstable();
+        uuids
+    }
+}

@@ -1,0 +1,91 @@
+//! Tests one row's text, for searches that cannot reach a scan and phrases without positions.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use super::analyser::{Tokenizer, joined};
+use super::phrase;
+use super::query::{Clause, Leaf, Query};
+use super::statistics::Weights;
+use crate::Result;
+use crate::error::required;
+use crate::proto::{FtsGlobalStatistics, MatchRow, Search, Value, value};
+
+/// How many prepared searches a thread keeps. A query taken from a column makes one for each row.
+const PREPARED_SEARCHES: usize = 4096;
+
+/// Whether `text` satisfies one clause of a search.
+pub fn matches(
+    query: &Query,
+    leaf: &Leaf,
+    clause: &Clause,
+    weights: Option<&Weights>,
+    tokenizer: &mut Tokenizer,
+    text: &str,
+) -> bool {
+    let patterns = &query.corpora[clause.corpus].patterns;
+    let mut found = vec![Vec::new(); clause.terms.len()];
+    tokenizer.each(text, |token| {
+        for (term, positions) in clause.terms.iter().zip(&mut found) {
+            let kept =
+                || weights.is_none_or(|weights| weights.keeps(clause.corpus, term.pattern, &token.text));
+            if patterns[term.pattern].edits(&token.text).is_some() && kept() {
+                positions.push(token.position as u32);
+            }
+        }
+    });
+    if leaf.is_phrase(clause) {
+        let terms =
+            clause.terms.iter().zip(&found).map(|(term, positions)| (term.position, positions.as_slice()));
+        return phrase::occurs(terms, leaf.options.slop, &mut Vec::new());
+    }
+    let present = found.iter().filter(|positions| !positions.is_empty()).count();
+    present > 0 && (present == found.len() || !leaf.options.all_terms)
+}
+
+struct Prepared {
+    query: Query,
+    weights: Option<Weights>,
+    tokenizers: Vec<Tokenizer>,
+}
+
+impl Prepared {
+    fn new(search: &Search, expansions: Option<&FtsGlobalStatistics>) -> Result<Self> {
+        let mut query = Query::default();
+        query.add(search)?;
+        let weights =
+            if query.is_capped() { Some(Weights::read(required(expansions)?, &query)?) } else { None };
+        let tokenizers = query.corpora.iter().map(|corpus| corpus.analyser.tokenizer()).collect();
+        Ok(Self { query, weights, tokenizers })
+    }
+}
+
+pub fn match_row(request: MatchRow) -> Result<Value> {
+    thread_local! {
+        static PREPARED: RefCell<HashMap<Vec<u8>, Prepared>> = RefCell::default();
+    }
+    let MatchRow { search, documents, expansions } = request;
+    let search = required(search)?;
+    if search.query.is_none() || documents.iter().all(|document| document.is_null) {
+        return Ok(Value::default());
+    }
+    let mut key = prost::Message::encode_to_vec(&search);
+    key.extend(expansions.iter().flat_map(prost::Message::encode_to_vec));
+    PREPARED.with_borrow_mut(|prepared| {
+        if prepared.len() >= PREPARED_SEARCHES {
+            prepared.clear();
+        }
+        let Prepared { query, weights, tokenizers } = match prepared.entry(key) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(free) => {
+                free.insert(Prepared::new(&search, expansions.as_ref())?)
+            }
+        };
+        let leaf = required(query.leaves.first())?;
+        let found = leaf.clauses.iter().zip(&documents).any(|(clause, document)| {
+            let text = joined(document.strings.iter().map(|bytes| String::from_utf8_lossy(bytes)));
+            matches(query, leaf, clause, weights.as_ref(), &mut tokenizers[clause.corpus], &text)
+        });
+        Ok(Value { kind: Some(value::Kind::Boolean(found)) })
+    })
+}

@@ -1,0 +1,182 @@
+//! Where one word occurs in one fragment, decoded and in row order.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+
+pub const K1: f64 = 1.2;
+pub const B: f64 = 0.75;
+pub const MAX_IMPACT: f32 = u8::MAX as f32;
+
+/// A word in at least one row of this many also gets a bitset.
+const DENSE_ONE_IN: usize = 64;
+
+/// BM25's factor for a term's frequency in a row, without `k1 + 1`. It is below one.
+pub fn saturation(frequency: u32, length: u32, average_length: f64) -> f64 {
+    let frequency = f64::from(frequency);
+    frequency / (frequency + K1 * (1.0 - B + B * f64::from(length) / average_length))
+}
+
+/// The number of tokens in each of a run of rows. Deleted rows may be among them.
+#[derive(Debug, Default)]
+pub struct Lengths {
+    start: u32,
+    values: Vec<u32>,
+    /// Rows that have tokens.
+    pub documents: u64,
+    pub tokens: u64,
+}
+
+impl Lengths {
+    pub fn new(start: u32, values: Vec<u32>) -> Self {
+        let documents = values.iter().filter(|length| **length > 0).count() as u64;
+        let tokens = values.iter().map(|length| u64::from(*length)).sum();
+        Self { start, values, documents, tokens }
+    }
+
+    pub fn get(&self, row: u32) -> u32 {
+        self.values.get(row.wrapping_sub(self.start) as usize).copied().unwrap_or(0)
+    }
+
+    pub fn rows(&self) -> Range<u32> {
+        self.start..self.start + self.values.len() as u32
+    }
+
+    pub fn average(&self) -> f64 {
+        self.tokens.max(1) as f64 / self.documents.max(1) as f64
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Postings {
+    pub rows: Vec<u32>,
+    pub frequencies: Vec<u32>,
+    /// Each row's `saturation` under the average of its own `Lengths`, rounded up to 1/255.
+    pub impacts: Vec<u8>,
+    /// Where each row's positions start. Empty without positions.
+    starts: Vec<usize>,
+    positions: Vec<u32>,
+    bits: Option<FixedBitSet>,
+}
+
+impl Postings {
+    /// Adds a row, in any order. Give positions for every row or for none.
+    pub fn push(&mut self, row: u32, frequency: u32, positions: Option<impl Iterator<Item = u32>>) {
+        self.rows.push(row);
+        self.frequencies.push(frequency);
+        if let Some(positions) = positions {
+            self.starts.push(self.positions.len());
+            self.positions.extend(positions);
+        }
+    }
+
+    /// Adds one occurrence. Rows must come in order.
+    pub fn push_occurrence(&mut self, row: u32, position: Option<u32>) {
+        match self.frequencies.last_mut() {
+            Some(frequency) if self.rows.last() == Some(&row) => {
+                *frequency += 1;
+                self.positions.extend(position);
+            }
+            _ => self.push(row, 1, position.map(std::iter::once)),
+        }
+    }
+
+    pub fn finish(mut self, lengths: &Lengths) -> Arc<Self> {
+        if !self.rows.is_sorted() {
+            let mut order: Vec<_> = (0..self.rows.len()).collect();
+            order.sort_by_key(|index| self.rows[*index]);
+            let mut sorted = Self::default();
+            for index in order {
+                let positions = (!self.starts.is_empty()).then(|| self.positions(index).iter().copied());
+                sorted.push(self.rows[index], self.frequencies[index], positions);
+            }
+            self = sorted;
+        }
+        let average = lengths.average();
+        let impact = |(row, frequency): (&u32, &u32)| {
+            // Truncation plus one rounds up, and the cast saturates.
+            (saturation(*frequency, lengths.get(*row), average) * f64::from(MAX_IMPACT) + 1.0) as u8
+        };
+        self.impacts = self.rows.iter().zip(&self.frequencies).map(impact).collect();
+        let end = lengths.rows().end as usize;
+        if self.rows.len() * DENSE_ONE_IN >= end {
+            let mut bits = FixedBitSet::with_capacity(end);
+            self.add_to(&mut bits);
+            self.bits = Some(bits);
+        }
+        self.rows.shrink_to_fit();
+        self.frequencies.shrink_to_fit();
+        self.starts.shrink_to_fit();
+        self.positions.shrink_to_fit();
+        Arc::new(self)
+    }
+
+    pub fn positions(&self, index: usize) -> &[u32] {
+        let Some(start) = self.starts.get(index) else { return &[] };
+        &self.positions[*start..self.starts.get(index + 1).copied().unwrap_or(self.positions.len())]
+    }
+
+    pub fn add_to(&self, set: &mut FixedBitSet) {
+        match &self.bits {
+            Some(bits) => set.union_with(bits),
+            None => self.rows.iter().for_each(|row| set.insert(*row as usize)),
+        }
+    }
+
+    /// How many of its rows are in `set`.
+    pub fn count_in(&self, set: &FixedBitSet) -> u64 {
+        match &self.bits {
+            Some(bits) => bits.intersection_count(set) as u64,
+            None => self.rows.iter().filter(|row| set.contains(**row as usize)).count() as u64,
+        }
+    }
+
+    /// The first index, from `from` on, whose row is not before `row`.
+    pub fn seek(&self, from: usize, row: u32) -> usize {
+        let rest = &self.rows[from..];
+        let mut reach = 1;
+        while reach <= rest.len() && rest[reach - 1] < row {
+            reach *= 2;
+        }
+        let passed = reach / 2;
+        from + passed + rest[passed..(reach - 1).min(rest.len())].partition_point(|known| *known < row)
+    }
+
+    /// Calls `visit` with the indexes, in `rows` and here, of each row that both have.
+    pub fn join(&self, rows: &[u32], mut visit: impl FnMut(usize, usize)) {
+        let mut cursor = 0;
+        for (index, row) in rows.iter().enumerate() {
+            if self.bits.as_ref().is_some_and(|bits| !bits.contains(*row as usize)) {
+                continue;
+            }
+            cursor = self.seek(cursor, *row);
+            match self.rows.get(cursor) {
+                Some(found) if found == row => visit(index, cursor),
+                Some(_) => {}
+                None => return,
+            }
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        let bits = self.bits.as_ref().map_or(0, |bits| bits.len() / 8);
+        size_of::<Self>() + 9 * self.rows.len() + 8 * self.starts.len() + 4 * self.positions.len() + bits
+    }
+}
+
+/// One word that a pattern stands for.
+#[derive(Debug, Clone)]
+pub struct Word {
+    pub text: Arc<str>,
+    pub edits: u8,
+    pub postings: Arc<Postings>,
+}
+
+/// Everything that a corpus has to say about one slice of a fragment.
+pub struct Words {
+    pub lengths: Arc<Lengths>,
+    /// For each of the corpus's patterns, the words that occur.
+    pub by_pattern: Vec<Vec<Word>>,
+    pub has_positions: bool,
+}

@@ -1,0 +1,203 @@
+//! The files of a full-text segment. All that depends on their layout, which Lance declares
+//! unstable, is here.
+
+use std::future::Future;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::datatypes::{UInt32Type, UInt64Type};
+use futures::future::try_join_all;
+use lance::dataset::index::LanceIndexStoreExt;
+use lance_index::scalar::inverted::{
+    self as layout, InvertedIndexParams, PostingList, TokenSet, TokenSetFormat,
+};
+use lance_index::scalar::lance_format::LanceIndexStore;
+use lance_index::scalar::{IndexReader, IndexStore};
+use lance_table::format::IndexMetadata;
+use roaring::RoaringBitmap;
+
+use crate::cache::Weigh;
+use crate::error::Kind;
+use crate::metrics::Metrics;
+use crate::search::analyser::Analyser;
+use crate::table::Snapshot;
+use crate::{Error, Result};
+
+const POSITION_COLUMNS: [&str; 3] =
+    [layout::COMPRESSED_POSITION_COL, layout::POSITION_BLOCK_OFFSET_COL, layout::POSITION_COL];
+
+#[derive(Default)]
+pub struct Files {
+    /// Absent if we do not know the layout.
+    pub analyser: Option<Arc<Analyser>>,
+    pub has_positions: bool,
+    pub partitions: Vec<Partition>,
+    /// Fragments whose postings Lance marked as stale and did not remove.
+    pub retired: RoaringBitmap,
+}
+
+pub struct Partition {
+    /// A word's value is its row in `postings`.
+    pub dictionary: fst::Map<Vec<u8>>,
+    postings: File,
+    documents: File,
+}
+
+struct File {
+    reader: Arc<dyn IndexReader>,
+    path: String,
+}
+
+impl Weigh for Files {
+    fn bytes(&self) -> usize {
+        self.partitions.iter().map(|partition| partition.dictionary.as_fst().size() + (16 << 10)).sum()
+    }
+}
+
+async fn naming<T>(path: &str, read: impl Future<Output = lance::Result<T>>) -> Result<T> {
+    read.await.map_err(|error| Error::from(error).context(format!("cannot read {path}")))
+}
+
+impl File {
+    async fn open(store: &LanceIndexStore, segment: &IndexMetadata, name: &str) -> Result<Self> {
+        let path = format!("_indices/{}/{name}", segment.uuid);
+        Ok(Self { reader: naming(&path, store.open_index_file(name)).await?, path })
+    }
+
+    async fn read(&self, rows: std::ops::Range<usize>, columns: &[&str]) -> Result<RecordBatch> {
+        naming(&self.path, self.reader.read_range(rows, Some(columns))).await
+    }
+
+    fn has(&self, column: &str) -> bool {
+        self.reader.schema().field(column).is_some()
+    }
+
+    fn damaged(&self) -> Error {
+        Error::new(
+            Kind::Storage,
+            format!("{} is damaged; build the index again with CREATE INDEX", self.path),
+        )
+    }
+
+    fn numbers<T: arrow::datatypes::ArrowPrimitiveType>(
+        &self,
+        batch: &RecordBatch,
+        column: &str,
+    ) -> Result<arrow::array::PrimitiveArray<T>> {
+        batch
+            .column_by_name(column)
+            .and_then(|values| values.as_primitive_opt())
+            .cloned()
+            .ok_or_else(|| self.damaged())
+    }
+}
+
+impl Files {
+    pub async fn open(snapshot: &Snapshot, segment: &IndexMetadata, metrics: &Metrics) -> Result<Self> {
+        let store = LanceIndexStore::from_dataset_for_existing(&snapshot.dataset, segment).await?;
+        let metadata = match File::open(&store, segment, layout::METADATA_FILE).await {
+            Ok(file) => file,
+            // The oldest layout has no metadata file and no partitions.
+            Err(_) if store.open_index_file(layout::TOKENS_FILE).await.is_ok() => return Ok(Self::default()),
+            Err(error) => return Err(error),
+        };
+        let settings = &metadata.reader.schema().metadata;
+        let setting = |key: &str| settings.get(key).ok_or_else(|| metadata.damaged());
+        let params: InvertedIndexParams = serde_json::from_str(setting("params")?)?;
+        let ids: Vec<u64> = serde_json::from_str(setting("partitions")?)?;
+        let format = settings
+            .get(layout::TOKEN_SET_FORMAT_KEY)
+            .map_or(Ok(TokenSetFormat::Arrow), |name| TokenSetFormat::from_str(name));
+        let (Ok(format), 0..=3) = (format, segment.index_version) else { return Ok(Self::default()) };
+        let mut retired = RoaringBitmap::new();
+        if metadata.reader.num_rows() > 0 && metadata.has(layout::DELETED_FRAGMENTS_COL) {
+            let batch = metadata.read(0..1, &[layout::DELETED_FRAGMENTS_COL]).await?;
+            let bytes = batch.column(0).as_binary_opt::<i32>().ok_or_else(|| metadata.damaged())?;
+            retired = RoaringBitmap::deserialize_from(bytes.value(0))?;
+        }
+        let partitions =
+            try_join_all(ids.iter().map(|id| Partition::open(&store, segment, *id, format))).await?;
+        let known = |partition: &Partition| {
+            partition.postings.has(layout::POSTING_COL) && partition.postings.has(layout::LENGTH_COL)
+        };
+        let analyser = if partitions.iter().all(known) { Analyser::of(&params).ok() } else { None };
+        let files = Self { analyser, has_positions: params.has_positions(), partitions, retired };
+        metrics
+            .bytes_read
+            .add(files.partitions.iter().map(|partition| partition.dictionary.as_fst().size() as u64).sum());
+        Ok(files)
+    }
+}
+
+impl Partition {
+    async fn open(
+        store: &LanceIndexStore,
+        segment: &IndexMetadata,
+        id: u64,
+        format: TokenSetFormat,
+    ) -> Result<Self> {
+        let open = |name: &'static str| async move {
+            File::open(store, segment, &format!("part_{id}_{name}")).await
+        };
+        let (tokens, postings, documents) = futures::try_join!(
+            open(layout::TOKENS_FILE),
+            open(layout::INVERT_LIST_FILE),
+            open(layout::DOCS_FILE)
+        )?;
+        let batch = naming(&tokens.path, TokenSet::load(tokens.reader.clone(), format))
+            .await?
+            .to_batch(TokenSetFormat::Fst)?;
+        let bytes = batch
+            .column_by_name(layout::TOKEN_FST_BYTES_COL)
+            .and_then(|column| column.as_binary_opt::<i64>());
+        let dictionary = bytes
+            .and_then(|bytes| fst::Map::new(bytes.value(0).to_vec()).ok())
+            .ok_or_else(|| tokens.damaged())?;
+        Ok(Self { dictionary, postings, documents })
+    }
+
+    /// Each document's row id and number of tokens.
+    pub async fn documents(&self, metrics: &Metrics) -> Result<(UInt64Array, UInt32Array)> {
+        let file = &self.documents;
+        if file.reader.num_rows() == 0 {
+            return Ok((UInt64Array::new_null(0), UInt32Array::new_null(0)));
+        }
+        let batch =
+            file.read(0..file.reader.num_rows(), &[lance_core::ROW_ID, layout::NUM_TOKEN_COL]).await?;
+        metrics.bytes_read.add(batch.get_array_memory_size() as u64);
+        Ok((
+            file.numbers::<UInt64Type>(&batch, lance_core::ROW_ID)?,
+            file.numbers::<UInt32Type>(&batch, layout::NUM_TOKEN_COL)?,
+        ))
+    }
+
+    async fn read_word(&self, word: &str, columns: &[&str]) -> Result<Option<(RecordBatch, u32)>> {
+        let Some(row) = self.dictionary.get(word).map(|row| row as usize) else { return Ok(None) };
+        let batch = self.postings.read(row..row + 1, columns).await?;
+        let length =
+            self.postings.numbers::<UInt32Type>(&batch, layout::LENGTH_COL)?.values().first().copied();
+        Ok(length.filter(|length| *length > 0).map(|length| (batch, length)))
+    }
+
+    pub async fn frequency(&self, word: &str) -> Result<u64> {
+        Ok(self.read_word(word, &[layout::LENGTH_COL]).await?.map_or(0, |(_, length)| length.into()))
+    }
+
+    pub async fn posting_list(
+        &self,
+        word: &str,
+        with_positions: bool,
+        metrics: &Metrics,
+    ) -> Result<Option<PostingList>> {
+        let mut columns = vec![layout::POSTING_COL, layout::LENGTH_COL];
+        columns.extend(POSITION_COLUMNS.iter().filter(|column| with_positions && self.postings.has(column)));
+        let Some((batch, length)) = self.read_word(word, &columns).await? else { return Ok(None) };
+        metrics.bytes_read.add(batch.get_array_memory_size() as u64);
+        // The decoder takes its codec from schema metadata, which a projected read drops.
+        let schema =
+            batch.schema().as_ref().clone().with_metadata(self.postings.reader.schema().metadata.clone());
+        let batch = RecordBatch::try_new(Arc::new(schema), batch.columns().to_vec())?;
+        Ok(Some(PostingList::from_batch(&batch, Some(0.0), Some(length))?))
+    }
+}

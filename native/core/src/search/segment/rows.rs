@@ -1,0 +1,105 @@
+//! Maps a segment's documents to the rows of the fragments that it still covers.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use lance::dataset::rowids::load_row_id_sequence;
+use lance::index::DatasetIndexInternalExt;
+use lance_index::metrics::NoOpMetricsCollector;
+
+use super::files::Files;
+use crate::Result;
+use crate::cache::Weigh;
+use crate::metrics::Metrics;
+use crate::search::coverage::Covering;
+use crate::search::postings::Lengths;
+use crate::table::{Snapshot, address, fragment_of};
+
+/// The address of a document whose row has gone or moved out of the segment.
+pub const DEAD: u64 = u64::MAX;
+
+pub struct Rows {
+    /// For each partition, each document's row address.
+    pub addresses: Vec<Vec<u64>>,
+    /// For each fragment that the segment can be trusted for.
+    pub lengths: HashMap<u32, Arc<Lengths>>,
+    pub all_mapped: bool,
+    pub any_mapped: bool,
+}
+
+impl Weigh for Rows {
+    fn bytes(&self) -> usize {
+        let documents: usize = self.addresses.iter().map(Vec::len).sum();
+        8 * documents + self.lengths.values().map(|lengths| 64 + 4 * lengths.rows().len()).sum::<usize>()
+    }
+}
+
+/// Each live row's stable id and address, by id.
+async fn stable_ids(snapshot: &Snapshot, fragments: &[u32], metrics: &Metrics) -> Result<Vec<(u64, u64)>> {
+    let mut ids = Vec::new();
+    for &fragment in fragments {
+        let sequence = load_row_id_sequence(&snapshot.dataset, snapshot.fragment(fragment)?).await?;
+        let deleted = snapshot.deleted(fragment, metrics).await?;
+        let live = sequence
+            .iter()
+            .enumerate()
+            .filter(|(offset, _)| deleted.as_ref().is_none_or(|deleted| !deleted.contains(*offset)));
+        ids.extend(live.map(|(offset, id)| (id, address(fragment, offset as u32))));
+    }
+    ids.sort_unstable();
+    Ok(ids)
+}
+
+impl Rows {
+    pub async fn map(
+        snapshot: &Snapshot,
+        covering: &Covering,
+        files: &Files,
+        metrics: &Metrics,
+    ) -> Result<Self> {
+        let documents =
+            try_join_all(files.partitions.iter().map(|partition| partition.documents(metrics))).await?;
+        let stable = match snapshot.dataset.manifest.uses_stable_row_ids() {
+            true => Some(stable_ids(snapshot, &covering.fragments, metrics).await?),
+            false => None,
+        };
+        let moves = snapshot.dataset.open_frag_reuse_index(&NoOpMetricsCollector).await?;
+        let locate = |id: u64| match (&stable, &moves) {
+            (Some(ids), _) => ids.binary_search_by_key(&id, |(id, _)| *id).ok().map(|index| ids[index].1),
+            (None, Some(moves)) => moves.remap_row_id(id),
+            (None, None) => Some(id),
+        };
+        let mut lengths = HashMap::new();
+        for id in &covering.fragments {
+            lengths.insert(*id, vec![0; snapshot.size(*id)?.rows as usize]);
+        }
+        // Lance's merges can keep a row's old document beside its new one, and nothing tells which
+        // is which. Such a fragment is searched as text.
+        let mut doubtful: HashSet<u32> = files.retired.iter().filter(|id| lengths.contains_key(id)).collect();
+        let (mut all_mapped, mut any_mapped) = (true, false);
+        let mut place = |id: u64, tokens: u32| {
+            let address = locate(id)?;
+            let length = lengths.get_mut(&fragment_of(address))?.get_mut(address as u32 as usize)?;
+            if std::mem::replace(length, tokens) != 0 {
+                doubtful.insert(fragment_of(address));
+            }
+            Some(address)
+        };
+        let mut addresses = Vec::with_capacity(documents.len());
+        for (ids, tokens) in &documents {
+            let placed = ids
+                .values()
+                .iter()
+                .zip(tokens.values())
+                .map(|(id, tokens)| place(*id, *tokens).unwrap_or(DEAD));
+            let placed: Vec<u64> = placed.collect();
+            all_mapped &= !placed.contains(&DEAD);
+            any_mapped |= placed.iter().any(|address| *address != DEAD);
+            addresses.push(placed);
+        }
+        let trusted = lengths.into_iter().filter(|(id, _)| !doubtful.contains(id));
+        let lengths = trusted.map(|(id, values)| (id, Arc::new(Lengths::new(0, values)))).collect();
+        Ok(Self { addresses, lengths, all_mapped: all_mapped && doubtful.is_empty(), any_mapped })
+    }
+}

@@ -1,0 +1,91 @@
+//! The k best rows by score. Ties go to the lowest address, or are all kept for a later sort key.
+
+use std::collections::HashMap;
+
+use roaring::RoaringTreemap;
+
+use crate::Result;
+use crate::proto::Winners;
+
+pub struct Top {
+    k: usize,
+    keep_tie: bool,
+    /// Rows that score above the cut. Fewer than k, once settled.
+    above: Vec<(f32, u64)>,
+    tie: RoaringTreemap,
+    cut: f32,
+}
+
+impl Top {
+    pub fn new(k: usize, keep_tie: bool) -> Self {
+        Self { k: k.max(1), keep_tie, above: Vec::new(), tie: RoaringTreemap::new(), cut: f32::NEG_INFINITY }
+    }
+
+    /// The k-th best score so far. No lower one can win.
+    pub fn cut(&self) -> f32 {
+        self.cut
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.cut > f32::NEG_INFINITY
+    }
+
+    pub fn offer(&mut self, score: f32, address: u64) {
+        if score > self.cut {
+            self.above.push((score, address));
+        } else if score == self.cut {
+            self.tie.insert(address);
+        }
+    }
+
+    /// Raises the cut, and drops the rows below it.
+    pub fn settle(&mut self) {
+        if self.above.len() >= self.k {
+            let cut =
+                self.above.select_nth_unstable_by(self.k - 1, |one, other| other.0.total_cmp(&one.0)).1.0;
+            self.tie =
+                self.above.iter().filter(|(score, _)| *score == cut).map(|(_, address)| address).collect();
+            self.above.retain(|(score, _)| *score > cut);
+            self.cut = cut;
+        }
+        let room = self.k - self.above.len();
+        if !self.keep_tie && self.tie.len() > room as u64 {
+            self.tie = self.tie.iter().take(room).collect();
+        }
+    }
+
+    pub fn addresses(&self) -> RoaringTreemap {
+        let mut addresses = self.tie.clone();
+        addresses.extend(self.above.iter().map(|(_, address)| address));
+        addresses
+    }
+
+    /// The score of any of the rows, by its address.
+    pub fn scores(&self) -> impl Fn(u64) -> f32 + Send + Sync + use<> {
+        let above: HashMap<_, _> = self.above.iter().map(|(score, address)| (*address, *score)).collect();
+        let cut = self.cut;
+        move |address| above.get(&address).copied().unwrap_or(cut)
+    }
+
+    pub fn absorb(&mut self, winners: &Winners) -> Result<()> {
+        for (score, address) in winners.scores.iter().zip(&winners.addresses) {
+            self.offer(*score, *address);
+        }
+        self.settle();
+        let tie = RoaringTreemap::deserialize_from(winners.tie.as_slice())?;
+        // A tie can be huge. Its first k rows settle the cut, and the rest join as a bitmap.
+        tie.iter().take(self.k).for_each(|address| self.offer(winners.tie_score, address));
+        self.settle();
+        if self.keep_tie && winners.tie_score == self.cut {
+            self.tie |= tie;
+        }
+        Ok(())
+    }
+
+    pub fn to_winners(&self) -> Result<Winners> {
+        let (scores, addresses) = self.above.iter().copied().unzip();
+        let mut tie = Vec::new();
+        self.tie.serialize_into(&mut tie)?;
+        Ok(Winners { addresses, scores, tie, tie_score: self.cut })
+    }
+}

@@ -1,0 +1,52 @@
+//! The `spark.lancet.*` settings. `docs/configuration.md` describes them.
+
+use std::collections::BTreeMap;
+
+use log::LevelFilter;
+
+use crate::options::Options;
+use crate::{Result, proto};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Execution {
+    Auto,
+    Driver,
+    Distributed,
+}
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    pub memory: u64,
+    pub log_level: LevelFilter,
+    pub execution: Execution,
+    pub driver_max_bytes: u64,
+    pub task_bytes: u64,
+    /// The cluster's task slots.
+    pub parallelism: usize,
+}
+
+impl Settings {
+    pub fn parse(entries: &BTreeMap<String, String>, parallelism: u32) -> Result<Self> {
+        let mut options = Options::new("spark.lancet settings", entries)?;
+        let levels = "one of off, error, warn, info, debug, trace";
+        Ok(Self {
+            memory: options.bytes("memory")?.unwrap_or(1 << 30).max(64 << 20),
+            log_level: options
+                .take("log.level", levels, |level| level.parse().ok())?
+                .unwrap_or(LevelFilter::Warn),
+            execution: match options.choice("search.execution", &["auto", "driver", "distributed"])? {
+                Some("driver") => Execution::Driver,
+                Some("distributed") => Execution::Distributed,
+                _ => Execution::Auto,
+            },
+            driver_max_bytes: options.bytes("search.driverMaxBytes")?.unwrap_or(512 << 20),
+            task_bytes: options.bytes("scan.taskBytes")?.unwrap_or(128 << 20).max(1),
+            parallelism: parallelism.max(1) as usize,
+        })
+    }
+
+    pub fn of(settings: Option<&proto::Settings>) -> Result<Self> {
+        let settings = settings.cloned().unwrap_or_default();
+        Self::parse(&settings.entries, settings.parallelism)
+    }
+}

@@ -1,0 +1,108 @@
+//! What each statement returns. The columns are lance-spark's, so that its users' code still runs.
+
+use super::parser::Action;
+use crate::maintenance::refs;
+use crate::proto::sql_type::Kind::{Array, Bigint, Double, Int, String as Text};
+use crate::proto::value::Kind;
+use crate::proto::{Field, Value, Values};
+
+pub fn columns(action: &Action) -> Vec<Field> {
+    let columns: &[_] = match action {
+        Action::CreateIndex(_) => &[("fragments_indexed", Bigint), ("index_name", Text)],
+        Action::DropIndex { .. } => &[("index_name", Text), ("status", Text)],
+        Action::RefreshIndex(_) => {
+            &[("fragments_indexed", Bigint), ("segments_added", Bigint), ("index_name", Text)]
+        }
+        Action::OptimizeIndex(_) => &[
+            ("index_name", Text),
+            ("fragments_indexed", Bigint),
+            ("segments_before", Bigint),
+            ("segments_after", Bigint),
+        ],
+        Action::ShowIndexes => &[
+            ("name", Text),
+            ("fields", Array),
+            ("index_type", Text),
+            ("num_indexed_fragments", Bigint),
+            ("num_indexed_rows", Bigint),
+            ("num_unindexed_fragments", Bigint),
+            ("num_unindexed_rows", Bigint),
+            ("indexed_percent", Double),
+            ("num_segments", Bigint),
+            ("size_bytes", Bigint),
+            ("options", Text),
+        ],
+        Action::Optimize => &[
+            ("fragments_removed", Bigint),
+            ("fragments_added", Bigint),
+            ("files_removed", Bigint),
+            ("files_added", Bigint),
+        ],
+        Action::Vacuum => &[("bytes_removed", Bigint), ("old_versions", Bigint)],
+        Action::CreateRef { .. } | Action::DropRef { .. } => &[("name", Text)],
+        Action::ShowRefs(refs::Kind::Tag) => &[
+            ("name", Text),
+            ("branch", Text),
+            ("version", Bigint),
+            ("created_at", Bigint),
+            ("updated_at", Bigint),
+            ("manifest_size", Int),
+        ],
+        Action::ShowRefs(refs::Kind::Branch) => &[
+            ("name", Text),
+            ("parent_branch", Text),
+            ("parent_version", Bigint),
+            ("created_at", Bigint),
+            ("manifest_size", Int),
+        ],
+        Action::Backfill { .. } => &[],
+        Action::SetPrimaryKey(_) => &[("status", Text), ("primary_key_columns", Text)],
+    };
+    let element = |kind| if kind == Array { vec![Field::new("element", Text)] } else { Vec::new() };
+    columns.iter().map(|(name, kind)| Field::nested(name, *kind, element(*kind))).collect()
+}
+
+/// One row of a statement's output.
+#[macro_export]
+#[doc(hidden)]
+macro_rules! row {
+    ($($value:expr),* $(,)?) => {
+        $crate::proto::Values { values: vec![$($crate::proto::Value::from($value)),*] }
+    };
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        Self { kind: Some(Kind::Integer(number as i64)) }
+    }
+}
+
+impl From<usize> for Value {
+    fn from(number: usize) -> Self {
+        (number as u64).into()
+    }
+}
+
+impl From<f64> for Value {
+    fn from(number: f64) -> Self {
+        Self { kind: Some(Kind::Floating(number)) }
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self { kind: Some(Kind::Binary(text.into_bytes())) }
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map(Into::into).unwrap_or_default()
+    }
+}
+
+impl<T: Into<Value>> From<Vec<T>> for Value {
+    fn from(values: Vec<T>) -> Self {
+        Self { kind: Some(Kind::List(Values { values: values.into_iter().map(Into::into).collect() })) }
+    }
+}

@@ -1,0 +1,181 @@
+//! The grammar. A statement's opening, up to its table, decides whether it may be ours; after that
+//! a mistake is a syntax error of ours.
+
+use lance::dataset::refs::Ref;
+use sqlparser::tokenizer::Token;
+
+use super::tokens::{Parsed, Tokens};
+use crate::index::CreateIndex;
+use crate::maintenance::refs::Kind;
+
+pub enum Action {
+    CreateIndex(CreateIndex),
+    DropIndex { name: String, if_exists: bool },
+    RefreshIndex(String),
+    OptimizeIndex(String),
+    ShowIndexes,
+    Optimize,
+    Vacuum,
+    CreateRef { kind: Kind, name: String, at: Option<Ref>, if_not_exists: bool },
+    DropRef { kind: Kind, name: String, if_exists: bool },
+    ShowRefs(Kind),
+    Backfill { add: bool, columns: Vec<String>, view: Vec<String> },
+    SetPrimaryKey(Vec<Vec<String>>),
+}
+
+pub struct Statement {
+    pub action: Action,
+    pub options: Vec<(String, String)>,
+}
+
+const INDEX_NAME: &str = "an index name";
+
+/// The statement's table, and the statement or its first mistake.
+pub fn parse(text: &str) -> Option<(Vec<String>, Parsed<Statement>)> {
+    let tokens = &mut Tokens::of(text)?;
+    // No other grammar has this word, so it gets a statement past extensions that claim OPTIMIZE.
+    tokens.eat("LANCET");
+    let table = |tokens: &mut Tokens| tokens.dotted("").ok();
+    let (table, action) = if tokens.eat("ALTER TABLE") {
+        (table(tokens)?, alteration(tokens)?)
+    } else if tokens.eat("OPTIMIZE") {
+        (table(tokens)?, Ok(Action::Optimize))
+    } else if tokens.eat("VACUUM") {
+        (table(tokens)?, Ok(Action::Vacuum))
+    } else if tokens.eat("SHOW") {
+        let action = listing(tokens)?;
+        (tokens.eat("FROM") || tokens.eat("IN") || tokens.eat("ON")).then_some(())?;
+        (table(tokens)?, Ok(action))
+    } else {
+        let creates = tokens.eat("CREATE INDEX");
+        (creates || tokens.eat("DROP INDEX")).then_some(())?;
+        let tolerant = tokens.eat(if creates { "IF NOT EXISTS" } else { "IF EXISTS" });
+        let name = tokens.name("").ok()?;
+        (tokens.eat("ON TABLE") || tokens.eat("ON")).then_some(())?;
+        (
+            table(tokens)?,
+            if creates {
+                create_index(tokens, name, tolerant, false)
+            } else {
+                Ok(Action::DropIndex { name, if_exists: tolerant })
+            },
+        )
+    };
+    Some((table, action.and_then(|action| finish(tokens, action))))
+}
+
+fn listing(tokens: &mut Tokens) -> Option<Action> {
+    let mut any = |words: &[&str]| words.iter().any(|word| tokens.eat(word));
+    if any(&["INDEXES", "INDEX", "INDICES"]) {
+        Some(Action::ShowIndexes)
+    } else if any(&["TAGS", "TAG"]) {
+        Some(Action::ShowRefs(Kind::Tag))
+    } else {
+        any(&["BRANCHES", "BRANCH"]).then_some(Action::ShowRefs(Kind::Branch))
+    }
+}
+
+/// `None` for the forms of ALTER TABLE that are Spark's.
+fn alteration(tokens: &mut Tokens) -> Option<Parsed<Action>> {
+    for (word, kind) in [("TAG", Kind::Tag), ("BRANCH", Kind::Branch)] {
+        if tokens.eat(&format!("CREATE {word}")) {
+            return Some(create_ref(tokens, kind));
+        }
+        if tokens.eat(&format!("DROP {word}")) {
+            let if_exists = tokens.eat("IF EXISTS");
+            return Some(tokens.name("a name").map(|name| Action::DropRef { kind, name, if_exists }));
+        }
+    }
+    Some(if tokens.eat("CREATE INDEX") {
+        let if_not_exists = tokens.eat("IF NOT EXISTS");
+        tokens.name(INDEX_NAME).and_then(|name| create_index(tokens, name, if_not_exists, true))
+    } else if tokens.eat("DROP INDEX") {
+        let if_exists = tokens.eat("IF EXISTS");
+        tokens.name(INDEX_NAME).map(|name| Action::DropIndex { name, if_exists })
+    } else if tokens.eat("REFRESH INDEX") {
+        tokens.name(INDEX_NAME).map(Action::RefreshIndex)
+    } else if tokens.eat("OPTIMIZE INDEX") {
+        tokens.name(INDEX_NAME).map(Action::OptimizeIndex)
+    } else if tokens.eat("SET UNENFORCED PRIMARY KEY") {
+        columns(tokens).map(Action::SetPrimaryKey)
+    } else if tokens.eat("UPDATE COLUMNS") || tokens.eat("UPDATE COLUMN") {
+        backfilled_columns(tokens).and_then(|columns| backfill(tokens, false, columns))
+    } else {
+        (tokens.eat("ADD COLUMNS") || tokens.eat("ADD COLUMN")).then_some(())?;
+        let columns = backfilled_columns(tokens).ok()?;
+        backfill(tokens, true, columns)
+    })
+}
+
+fn backfilled_columns(tokens: &mut Tokens) -> Parsed<Vec<String>> {
+    let columns = tokens.separated(Token::Comma, |tokens| tokens.name("a column"))?;
+    tokens.require("FROM").map(|()| columns)
+}
+
+fn backfill(tokens: &mut Tokens, add: bool, columns: Vec<String>) -> Parsed<Action> {
+    Ok(Action::Backfill { add, columns, view: tokens.dotted("a view")? })
+}
+
+fn columns(tokens: &mut Tokens) -> Parsed<Vec<Vec<String>>> {
+    tokens.require_sign(Token::LParen)?;
+    let columns = tokens.separated(Token::Comma, |tokens| tokens.dotted("a column"))?;
+    tokens.require_sign(Token::RParen).map(|()| columns)
+}
+
+fn create_index(tokens: &mut Tokens, name: String, if_not_exists: bool, replace: bool) -> Parsed<Action> {
+    // Spark's own spelling may leave the method out.
+    let method = if tokens.eat("USING") {
+        tokens.name("an index method")?
+    } else if replace {
+        return tokens.expected("USING");
+    } else {
+        "btree".to_string()
+    };
+    tokens.require_sign(Token::LParen)?;
+    let column = tokens.dotted("a column")?;
+    if !tokens.eat_sign(Token::RParen) {
+        return tokens.expected("')': an index has one column");
+    }
+    Ok(Action::CreateIndex(CreateIndex { name, method, column, if_not_exists, replace }))
+}
+
+fn create_ref(tokens: &mut Tokens, kind: Kind) -> Parsed<Action> {
+    let if_not_exists = tokens.eat("IF NOT EXISTS");
+    let name = tokens.name("a name")?;
+    let at = if !tokens.eat("AS OF") {
+        None
+    } else if tokens.eat("VERSION") {
+        Some(Ref::VersionNumber(tokens.version()?))
+    } else if tokens.eat("TAG") {
+        Some(Ref::Tag(tokens.name("a tag")?))
+    } else if tokens.eat("BRANCH") {
+        let branch = Some(tokens.name("a branch")?).filter(|branch| branch != "main");
+        Some(Ref::Version(branch, if tokens.eat("VERSION") { Some(tokens.version()?) } else { None }))
+    } else {
+        return tokens.expected("VERSION, TAG or BRANCH");
+    };
+    Ok(Action::CreateRef { kind, name, at, if_not_exists })
+}
+
+fn finish(tokens: &mut Tokens, action: Action) -> Parsed<Statement> {
+    use Action::*;
+    let mut options = Vec::new();
+    let is_vacuum = matches!(action, Vacuum);
+    if is_vacuum && tokens.eat("RETAIN") {
+        options.push(("retain_hours".to_string(), tokens.number("a number of hours")?));
+        tokens.require("HOURS")?;
+    }
+    let takes_options =
+        matches!(action, CreateIndex(_) | RefreshIndex(_) | OptimizeIndex(_) | Optimize | Vacuum);
+    if takes_options && (tokens.eat("WITH") || tokens.eat("OPTIONS")) {
+        options.extend(tokens.bracketed(|tokens| {
+            let name = tokens.dotted("an option")?.join(".");
+            tokens.eat_sign(Token::Eq);
+            Ok((name, tokens.constant()?))
+        })?);
+    }
+    if is_vacuum && tokens.eat("DRY RUN") {
+        options.push(("dry_run".to_string(), "true".to_string()));
+    }
+    tokens.end().map(|()| Statement { action, options })
+}

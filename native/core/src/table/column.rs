@@ -1,0 +1,79 @@
+//! A column, or a field inside structs, resolved against one version's schema.
+
+use std::fmt;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::{is_null, nullif};
+use lance_core::datatypes::format_field_path;
+
+use super::Snapshot;
+use crate::error::required;
+use crate::proto::Field;
+use crate::proto::sql_type::Kind;
+use crate::types::find_field;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Column {
+    /// The names as they are stored.
+    pub path: Vec<String>,
+    pub leaf: Field,
+    /// The top-level column, pruned to this path.
+    pub root: Field,
+    /// Lance's field id. Metadata columns have none.
+    pub id: Option<i32>,
+}
+
+impl Column {
+    pub fn resolve(snapshot: &Snapshot, names: &[String]) -> Result<Self> {
+        let (first, rest) = required(names.split_first())?;
+        let mut chain = vec![match find_field(&snapshot.fields, first) {
+            Ok(field) => field.clone(),
+            Err(error) => find_field(&snapshot.metadata_fields(), first).map_err(|_| error)?.clone(),
+        }];
+        for name in rest {
+            let parent = required(chain.last())?;
+            if parent.kind() != Kind::Struct {
+                return Err(Error::invalid(format!(
+                    "'{}' is not a struct, so it has no field '{name}'",
+                    parent.name
+                )));
+            }
+            chain.push(find_field(parent.children(), name)?.clone());
+        }
+        let path: Vec<_> = chain.iter().map(|field| field.name.clone()).collect();
+        let leaf = required(chain.pop())?;
+        let wrap = |child: Field, parent: &Field| Field::nested(&parent.name, Kind::Struct, vec![child]);
+        let root = chain.iter().rev().fold(leaf.clone(), wrap);
+        let top = snapshot.dataset.schema().fields.iter().find(|field| field.name == path[0]);
+        let stored = path[1..].iter().fold(top, |field, name| field?.child(name));
+        Ok(Self { id: stored.map(|field| field.id), path, leaf, root })
+    }
+
+    /// The leaf's values within those of `root`. A NULL struct has NULL fields.
+    pub fn values(&self, root: &ArrayRef) -> Result<ArrayRef> {
+        let mut values = root.clone();
+        for _ in 1..self.path.len() {
+            let child = required(values.as_struct_opt().and_then(|parent| parent.columns().first()))?;
+            values =
+                if values.null_count() == 0 { child.clone() } else { nullif(child, &is_null(&values)?)? };
+        }
+        Ok(values)
+    }
+
+    pub fn is_text(&self) -> bool {
+        let element = self.leaf.children().first().map(Field::kind);
+        matches!((self.leaf.kind(), element), (Kind::String, _) | (Kind::Array, Some(Kind::String)))
+    }
+
+    /// The path as Lance's functions take it, quoted where needed.
+    pub fn lance_path(&self) -> String {
+        format_field_path(&self.path.iter().map(String::as_str).collect::<Vec<_>>())
+    }
+}
+
+impl fmt::Display for Column {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.path.join("."))
+    }
+}

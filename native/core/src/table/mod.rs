@@ -1,0 +1,325 @@
+//! One version of a table, opened once and shared.
+
+mod column;
+pub mod commit;
+pub mod storage;
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use fixedbitset::FixedBitSet;
+use lance::Dataset;
+use lance::dataset::builder::DatasetBuilder;
+use lance::dataset::fragment::FileFragment;
+use lance_table::format::Fragment;
+use once_cell::sync::Lazy;
+use parking_lot::Mutex;
+
+pub use self::column::Column;
+use crate::cache::{Key, Weigh};
+use crate::error::Kind;
+use crate::metrics::Metrics;
+use crate::proto::sql_type::Kind as Sql;
+use crate::proto::{Field, TableInfo, TableRef};
+use crate::runtime::runtime;
+use crate::{Error, Result, types};
+
+pub const ROW_ADDRESS: &str = "_rowaddr";
+pub const FRAGMENT_ID: &str = "_fragid";
+pub const STABLE_ROW_IDS: &str = "enable_stable_row_ids";
+pub const FILE_FORMAT: &str = "file_format_version";
+
+/// Assumed where an old manifest gives no file sizes.
+const UNKNOWN_ROW_BYTES: u64 = 256;
+
+pub fn address(fragment: u32, offset: u32) -> u64 {
+    u64::from(fragment) << 32 | u64::from(offset)
+}
+
+pub fn fragment_of(address: u64) -> u32 {
+    (address >> 32) as u32
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct FragmentSize {
+    pub id: u32,
+    /// Deleted rows included.
+    pub rows: u32,
+    pub live: u32,
+    pub bytes: u64,
+}
+
+pub struct Snapshot {
+    pub dataset: Arc<Dataset>,
+    /// Pinned to this version.
+    pub table: TableRef,
+    pub fields: Vec<Field>,
+    pub fragments: Vec<FragmentSize>,
+    positions: HashMap<u32, usize>,
+    /// Identifies the table and the way to its storage, whatever the version.
+    pub access: Key,
+    /// Identifies this version too.
+    pub key: Key,
+}
+
+impl Weigh for Snapshot {
+    fn bytes(&self) -> usize {
+        4096 + 512 * self.fragments.len() + 256 * self.fields.len()
+    }
+}
+
+impl Weigh for FixedBitSet {
+    fn bytes(&self) -> usize {
+        self.len() / 8
+    }
+}
+
+fn version_key(table: &TableRef) -> Key {
+    Key::of((storage::access_key(table), &table.branch, table.version, table.written_at))
+}
+
+impl Snapshot {
+    /// Opens the version that `table` is pinned to, or else the latest.
+    pub async fn open(table: &TableRef) -> Result<Arc<Self>> {
+        if let Some(snapshot) = runtime()?.cache.get(version_key(table)).await {
+            return Ok(snapshot);
+        }
+        let dataset = Box::pin(load(table)).await?;
+        if table.written_at != 0 && table.written_at != written_at(&dataset) {
+            return Err(recreated(table));
+        }
+        Self::of(dataset, table).await
+    }
+
+    /// The version that a write read. It fails if that table has since given way to another.
+    pub async fn open_for_commit(table: &TableRef) -> Result<Arc<Self>> {
+        let latest = Self::latest(table).await?;
+        let same = match latest.version().cmp(&table.version) {
+            Ordering::Less => false,
+            Ordering::Equal => latest.table.written_at == table.written_at,
+            // A version that has been vacuumed tells nothing.
+            Ordering::Greater => {
+                Box::pin(load(table)).await.map_or(true, |dataset| written_at(&dataset) == table.written_at)
+            }
+        };
+        if same { Self::open(table).await } else { Err(recreated(table)) }
+    }
+
+    pub async fn latest(table: &TableRef) -> Result<Arc<Self>> {
+        Self::open(&TableRef { version: 0, written_at: 0, ..table.clone() }).await
+    }
+
+    pub async fn of(dataset: Dataset, table: &TableRef) -> Result<Arc<Self>> {
+        let branch = dataset.manifest.branch.clone().filter(|_| table.branch.is_some() || table.historical);
+        let table = TableRef {
+            version: dataset.manifest.version,
+            written_at: written_at(&dataset),
+            branch,
+            ..table.clone()
+        };
+        let key = version_key(&table);
+        let build = || async {
+            let dataset = Arc::new(dataset);
+            let mut fragments = Vec::with_capacity(dataset.count_fragments());
+            for fragment in dataset.fragments().iter() {
+                fragments.push(measure(&dataset, fragment).await?);
+            }
+            let positions =
+                fragments.iter().enumerate().map(|(position, size)| (size.id, position)).collect();
+            let fields =
+                Schema::from(dataset.schema()).fields.iter().map(|field| types::sql_field(field)).collect();
+            Ok(Self {
+                dataset,
+                access: storage::access_key(&table),
+                table,
+                fields,
+                fragments,
+                positions,
+                key,
+            })
+        };
+        runtime()?.cache.load(key, &Metrics::default(), build).await
+    }
+
+    pub fn version(&self) -> u64 {
+        self.table.version
+    }
+
+    pub fn live_rows(&self) -> u64 {
+        self.fragments.iter().map(|size| u64::from(size.live)).sum()
+    }
+
+    pub fn has_fragment(&self, id: u32) -> bool {
+        self.positions.contains_key(&id)
+    }
+
+    fn position(&self, id: u32) -> Result<usize> {
+        let missing =
+            || Error::invalid(format!("version {} of the table has no fragment {id}", self.version()));
+        self.positions.get(&id).copied().ok_or_else(missing)
+    }
+
+    pub fn size(&self, id: u32) -> Result<FragmentSize> {
+        Ok(self.fragments[self.position(id)?])
+    }
+
+    pub fn fragment(&self, id: u32) -> Result<&Fragment> {
+        Ok(&self.dataset.fragments()[self.position(id)?])
+    }
+
+    pub fn file_fragment(&self, id: u32) -> Result<FileFragment> {
+        Ok(FileFragment::new(self.dataset.clone(), self.fragment(id)?.clone()))
+    }
+
+    /// Changes when a fragment's data files do. File names are random, so no two tables share one.
+    pub fn data_key(&self, id: u32) -> Result<Key> {
+        let fragment = self.fragment(id)?;
+        let files: Vec<_> = fragment.files.iter().map(|file| (&file.path, &file.fields)).collect();
+        let overlays = (!fragment.overlays.is_empty()).then_some(self.key);
+        Ok(Key::of((id, files, overlays)))
+    }
+
+    /// Changes when a fragment's data files or deletions do.
+    pub fn rows_key(&self, id: u32) -> Result<Key> {
+        let deletions = self.fragment(id)?.deletion_file.as_ref().map(|file| (file.read_version, file.id));
+        Ok(Key::of((self.data_key(id)?, deletions)))
+    }
+
+    pub async fn deleted(&self, id: u32, metrics: &Metrics) -> Result<Option<Arc<FixedBitSet>>> {
+        let size = self.size(id)?;
+        if size.live == size.rows {
+            return Ok(None);
+        }
+        let read = || async {
+            let mut deleted = FixedBitSet::with_capacity(size.rows as usize);
+            if let Some(offsets) = self.file_fragment(id)?.get_deletion_vector().await? {
+                deleted.extend(
+                    offsets.iter().filter(|offset| *offset < size.rows).map(|offset| offset as usize),
+                );
+            }
+            Ok(deleted)
+        };
+        runtime()?.cache.load(self.rows_key(id)?, metrics, read).await.map(Some)
+    }
+
+    /// The columns that `SELECT *` leaves out. A stored column of the same name wins.
+    pub fn metadata_fields(&self) -> Vec<Field> {
+        let mut fields = vec![
+            Field::new("_score", Sql::Float),
+            Field::new(lance_core::ROW_ID, Sql::Bigint).not_null(),
+            Field::new(ROW_ADDRESS, Sql::Bigint).not_null(),
+            Field::new(FRAGMENT_ID, Sql::Int).not_null(),
+            Field::new(lance_core::ROW_CREATED_AT_VERSION, Sql::Bigint),
+            Field::new(lance_core::ROW_LAST_UPDATED_AT_VERSION, Sql::Bigint),
+        ];
+        fields
+            .retain(|field| !self.fields.iter().any(|stored| stored.name.eq_ignore_ascii_case(&field.name)));
+        fields
+    }
+
+    pub fn info(&self, historical: bool) -> TableInfo {
+        let manifest = &self.dataset.manifest;
+        let mut properties: std::collections::BTreeMap<_, _> = manifest.config.clone().into_iter().collect();
+        properties.insert(STABLE_ROW_IDS.to_string(), manifest.uses_stable_row_ids().to_string());
+        properties
+            .insert(FILE_FORMAT.to_string(), manifest.data_storage_format.lance_file_format().to_string());
+        TableInfo {
+            table: Some(TableRef { historical, ..self.table.clone() }),
+            fields: self.fields.clone(),
+            metadata_fields: self.metadata_fields(),
+            properties,
+            location: storage::printable(&self.table.uri),
+        }
+    }
+}
+
+pub async fn refresh(table: TableRef) -> Result<TableRef> {
+    if table.historical {
+        return Ok(table);
+    }
+    Ok(TableRef { historical: false, ..Snapshot::latest(&table).await?.table.clone() })
+}
+
+fn recreated(table: &TableRef) -> Error {
+    let place = storage::printable(&table.uri);
+    Error::conflict(format!(
+        "the table at {place} was dropped and created again while in use; run the statement again"
+    ))
+}
+
+/// Refuses to change a version that the user travelled to.
+pub fn require_current(table: &TableRef) -> Result<()> {
+    if table.historical {
+        return Err(Error::unsupported(
+            "a past version, a tag or a branch is read-only; name the table alone to change it",
+        ));
+    }
+    Ok(())
+}
+
+fn written_at(dataset: &Dataset) -> u64 {
+    dataset.manifest.timestamp_nanos as u64
+}
+
+async fn measure(dataset: &Arc<Dataset>, fragment: &Fragment) -> Result<FragmentSize> {
+    let (rows, live) = match (fragment.physical_rows, fragment.num_rows()) {
+        (Some(rows), Some(live)) => (rows, live),
+        _ => {
+            let file = FileFragment::new(dataset.clone(), fragment.clone());
+            let rows = file.physical_rows().await?;
+            (rows, rows.saturating_sub(file.count_deletions().await?))
+        }
+    };
+    let sizes = fragment.files.iter().map(|file| file.file_size_bytes.get().map(u64::from));
+    let bytes = sizes.sum::<Option<u64>>().unwrap_or(rows as u64 * UNKNOWN_ROW_BYTES);
+    Ok(FragmentSize { id: fragment.id as u32, rows: rows as u32, live: live as u32, bytes })
+}
+
+async fn load(table: &TableRef) -> Result<Dataset> {
+    let dataset = load_once(table).await?;
+    if !replaced(table, &dataset) {
+        return Ok(dataset);
+    }
+    runtime()?.forget_tables();
+    load_once(table).await
+}
+
+async fn load_once(table: &TableRef) -> Result<Dataset> {
+    let mut builder = DatasetBuilder::from_uri(&table.uri)
+        .with_store_params(storage::params(table).await?)
+        .with_session(runtime()?.session());
+    if table.managed_versioning {
+        builder = builder.with_commit_handler(storage::commit_handler(table).await?);
+    }
+    let version = (table.version != 0).then_some(table.version);
+    builder = match (&table.branch, version) {
+        (Some(branch), _) => builder.with_branch(branch, version),
+        (None, Some(version)) => builder.with_version(version),
+        (None, None) => builder,
+    };
+    let place = storage::printable(&table.uri);
+    builder.load().await.map_err(|error| match (Error::from(error), version) {
+        (error, Some(version)) if error.kind == Kind::NoTable => Error::invalid(format!(
+            "the table at {place} has no version {version}; it may have been vacuumed"
+        )),
+        (error, None) if error.kind == Kind::NoTable => {
+            Error::new(Kind::NoTable, format!("there is no Lance table at {place}"))
+        }
+        (error, _) => error.context(format!("cannot open the table at {place}")),
+    })
+}
+
+/// Whether another table stood at this path before: versions then go back as time goes on.
+fn replaced(table: &TableRef, dataset: &Dataset) -> bool {
+    static NEWEST: Lazy<Mutex<HashMap<Key, (u64, u64)>>> = Lazy::new(Mutex::default);
+    let (version, time) = (dataset.manifest.version, written_at(dataset));
+    let mut newest = NEWEST.lock();
+    let seen = newest.entry(Key::of((&table.uri, &table.branch))).or_default();
+    let replaced = version <= seen.0 && time > seen.1;
+    if replaced || version > seen.0 {
+        *seen = (version, time);
+    }
+    replaced
+}

@@ -1,0 +1,113 @@
+//! Converts between a stored Arrow type and a layout, in either direction.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, MapArray, StructArray, new_null_array};
+use arrow::compute::kernels::numeric::mul;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type, TimeUnit};
+
+use crate::{Error, Result};
+
+const NANOS_PER_DAY: i64 = 86_400_000_000_000;
+
+/// A value that does not fit is an error, never a NULL. Struct fields are matched by name.
+pub fn convert(array: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
+    use DataType::*;
+    match (array.data_type(), target) {
+        (source, _) if source == target => Ok(array.clone()),
+        (Null, _) | (_, Null) => Ok(new_null_array(target, array.len())),
+        (Dictionary(_, values), _) => convert(&cast(array, values)?, target),
+        (_, Dictionary(_, values)) => cast(&convert(array, values)?, target),
+        (Struct(_), Struct(fields)) => Ok(Arc::new(convert_struct(array.as_struct(), fields)?)),
+        (Binary, Struct(fields)) => blob(array, fields),
+        (
+            List(from) | LargeList(from) | FixedSizeList(from, _),
+            List(to) | LargeList(to) | FixedSizeList(to, _),
+        ) => convert_list(array, from, to, target),
+        (Map(..), Map(entries, sorted)) => convert_map(array.as_map(), entries, *sorted),
+        (source, _) => match (nanos_per_tick(source), nanos_per_tick(target)) {
+            (Some(from), Some(to)) if source.is_temporal() || target.is_temporal() => {
+                rescale(array, from, to, target)
+            }
+            _ => cast(array, target),
+        },
+    }
+}
+
+fn cast(array: &dyn Array, target: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, target, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+fn convert_struct(array: &StructArray, fields: &Fields) -> Result<StructArray> {
+    let column = |field: &FieldRef| {
+        let missing = || Error::internal(format!("field '{}' was not read", field.name()));
+        convert(array.column_by_name(field.name()).ok_or_else(missing)?, field.data_type())
+    };
+    let columns = fields.iter().map(column).collect::<Result<_>>()?;
+    Ok(StructArray::try_new_with_length(fields.clone(), columns, array.nulls().cloned(), array.len())?)
+}
+
+/// Lance takes a blob as a struct whose `data` holds the bytes.
+fn blob(bytes: &ArrayRef, fields: &Fields) -> Result<ArrayRef> {
+    let column = |field: &FieldRef| match field.name().as_str() {
+        "data" => cast(bytes, field.data_type()),
+        _ => Ok(new_null_array(field.data_type(), bytes.len())),
+    };
+    let columns = fields.iter().map(column).collect::<Result<_>>()?;
+    Ok(Arc::new(StructArray::try_new(fields.clone(), columns, bytes.nulls().cloned())?))
+}
+
+fn convert_list(array: &ArrayRef, from: &FieldRef, to: &FieldRef, target: &DataType) -> Result<ArrayRef> {
+    let list = cast(array, &DataType::List(Arc::new(from.as_ref().clone().with_nullable(true))))?;
+    let (_, offsets, values, nulls) = list.as_list::<i32>().clone().into_parts();
+    let element = Arc::new(Field::new_list_field(to.data_type().clone(), true));
+    cast(&ListArray::try_new(element, offsets, convert(&values, to.data_type())?, nulls)?, target)
+}
+
+fn convert_map(map: &MapArray, entries: &FieldRef, sorted: bool) -> Result<ArrayRef> {
+    let DataType::Struct(fields) = entries.data_type() else {
+        return Err(Error::internal("a map's entries are not a struct"));
+    };
+    let pairs = map.entries().columns().iter().zip(fields);
+    let columns = pairs.map(|(column, field)| convert(column, field.data_type())).collect::<Result<_>>()?;
+    let pairs = StructArray::try_new(fields.clone(), columns, None)?;
+    Ok(Arc::new(MapArray::try_new(
+        entries.clone(),
+        map.offsets().clone(),
+        pairs,
+        map.nulls().cloned(),
+        sorted,
+    )?))
+}
+
+fn nanos_per_tick(data_type: &DataType) -> Option<i64> {
+    use DataType::*;
+    Some(match data_type {
+        Timestamp(unit, _) | Duration(unit) | Time32(unit) | Time64(unit) => match unit {
+            TimeUnit::Second => 1_000_000_000,
+            TimeUnit::Millisecond => 1_000_000,
+            TimeUnit::Microsecond => 1_000,
+            TimeUnit::Nanosecond => 1,
+        },
+        Date32 => NANOS_PER_DAY,
+        Date64 => 1_000_000,
+        // The layout of a time of day.
+        Int64 => 1,
+        _ => return None,
+    })
+}
+
+/// Arrow's own cast rounds towards zero, which moves a time before 1970 forwards.
+fn rescale(array: &ArrayRef, from: i64, to: i64, target: &DataType) -> Result<ArrayRef> {
+    let ticks = cast(array, &DataType::Int64)?;
+    let ticks: ArrayRef = if from >= to {
+        mul(&ticks, &Int64Array::new_scalar(from / to))?
+    } else {
+        Arc::new(ticks.as_primitive::<Int64Type>().unary::<_, Int64Type>(|tick| tick.div_euclid(to / from)))
+    };
+    match target {
+        DataType::Date32 | DataType::Time32(_) => cast(&cast(&ticks, &DataType::Int32)?, target),
+        _ => cast(&ticks, target),
+    }
+}

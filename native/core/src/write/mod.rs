@@ -1,0 +1,39 @@
+//! Writes. The driver plans, each task writes files of its own, and the driver commits once.
+
+mod alter;
+mod backfill;
+mod commit;
+mod plan;
+mod rows;
+mod task;
+
+use lance::dataset::transaction::{Operation, Transaction};
+use lance_table::format::{Fragment, pb};
+use prost::Message;
+
+pub use self::alter::{alter, set_primary_key};
+pub use self::backfill::{Backfill, backfill, backfill_rows};
+pub use self::commit::{abort, commit};
+pub use self::plan::{plan, stage};
+pub use self::task::write_rows;
+use crate::Result;
+use crate::proto::Written;
+
+fn encode(transaction: &Transaction) -> Result<Vec<u8>> {
+    Ok(pb::Transaction::try_from(transaction)?.encode_to_vec())
+}
+
+/// What the tasks would each have committed alone.
+fn operations(written: &[Written]) -> Result<Vec<Operation>> {
+    let decode =
+        |bytes: &Vec<u8>| Ok(Transaction::try_from(pb::Transaction::decode(bytes.as_slice())?)?.operation);
+    written.iter().flat_map(|task| &task.transactions).map(decode).collect()
+}
+
+fn new_fragments(operations: &[Operation]) -> Vec<Fragment> {
+    let fragments = operations.iter().flat_map(|operation| match operation {
+        Operation::Append { fragments } | Operation::Overwrite { fragments, .. } => fragments.as_slice(),
+        _ => &[],
+    });
+    fragments.cloned().collect()
+}

@@ -1,0 +1,80 @@
+package io.lancet.spark.catalyst
+
+import io.lancet.proto.HiddenColumn
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.plans.logical._
+import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation
+
+/** Decides which searches `_score` sums, before the optimiser moves or rewrites any filter. */
+object BindScores {
+  private val Name = "_score"
+
+  /** A search, and the plan that its filter reads. */
+  private type Scope = List[(Search, LogicalPlan)]
+
+  def apply(plan: LogicalPlan): LogicalPlan =
+    if (!plan.resolved || !plan.exists(scoreOf(_).nonEmpty)) plan
+    else new Binder(AttributeSet(plan.flatMap(_.references)), new Lineage(plan)).bind(plan, Nil)
+
+  /** Asking for any metadata column puts all of them in the relation. */
+  private def scoreOf(plan: LogicalPlan): Option[Attribute] = plan match {
+    case LancetRelation(relation, table) if !table.schema.fieldNames.exists(_.equalsIgnoreCase(Name)) =>
+      relation.output.find(_.name == Name)
+    case _ => None
+  }
+
+  private def namesTable(plan: LogicalPlan): Boolean = plan match {
+    case alias: SubqueryAlias => namesTable(alias.child)
+    case other => other.isInstanceOf[LeafNode]
+  }
+
+  private def searchesIn(condition: Expression): List[Search] = condition match {
+    case search: Search => List(search)
+    case _: And | _: Or => condition.children.toList.flatMap(searchesIn)
+    case _ => Nil
+  }
+
+  private final class Binder(read: AttributeSet, lineage: Lineage) {
+    def bind(plan: LogicalPlan, scope: Scope): LogicalPlan = plan match {
+      case relation: DataSourceV2Relation =>
+        scoreOf(relation).filter(read.contains).fold(plan)(scored(relation, _, scope))
+      case filter: Filter =>
+        filter.mapChildren(bind(_, searchesIn(filter.condition).map((_, filter.child)) ::: scope))
+      case alias: SubqueryAlias if namesTable(alias) => alias.mapChildren(bind(_, scope))
+      // Filters above these are HAVING, or belong to an outer query.
+      case _: SubqueryAlias | _: Aggregate | _: Union | _: Distinct | _: CTERelationDef =>
+        plan.mapChildren(bind(_, Nil))
+      case _ => plan.mapChildren(bind(_, scope))
+    }
+
+    private def scored(relation: DataSourceV2Relation, score: Attribute, scope: Scope): LogicalPlan = {
+      val searches = scope.flatMap { case (search, input) =>
+        val columns = search.columns
+          .flatMap(lineage.of(_, Seq(input)))
+          .flatten
+          .filter(column => relation.outputSet.contains(column.attribute))
+        Constant
+          .unapply(search.query)
+          .filter(_ => columns.length == search.columns.length)
+          .map(search.message(_, columns.map(_.path)))
+      }
+      if (searches.isEmpty) {
+        throw Internals.analysisError(
+          s"_score of ${relation.table.name} needs a search of its columns with a constant query, such as lance_match(body, 'text'), " +
+            "in the WHERE clause of the SELECT that reads it, and not under NOT or CASE"
+        )
+      }
+      val sum = searches.foldLeft(HiddenColumn.Score.newBuilder)(_ addSearches _)
+      val others = Internals.copy(relation) { case _: Seq[_] =>
+        relation.output.filter(_.exprId != score.exprId)
+      }
+      val (widened, value) = Sink.hide(others, HiddenColumn.newBuilder.setScore(sum))
+      Project(
+        relation.output.map(column =>
+          if (column.exprId == score.exprId) Alias(value, Name)(score.exprId) else column
+        ),
+        widened
+      )
+    }
+  }
+}

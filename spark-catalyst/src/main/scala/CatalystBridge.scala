@@ -1,0 +1,54 @@
+package io.lancet.spark.catalyst
+
+import java.util.{HashMap => JHashMap, Map => JMap}
+
+import io.lancet.proto.Tasks
+import io.lancet.spark.Bridge
+import org.apache.spark.sql.{SparkSession, SparkSessionExtensions}
+import org.apache.spark.sql.catalyst.FunctionIdentifier
+import org.apache.spark.sql.internal.SQLConf
+
+class CatalystBridge extends Bridge {
+  override def inject(extensions: SparkSessionExtensions): Unit = {
+    Functions.descriptions.foreach(extensions.injectFunction)
+    extensions.injectParser((session, next) => new Parser(session, next))
+    extensions.injectResolutionRule(_ => Guarded("catalog-qualified functions", Functions.resolveQualified))
+    extensions.injectPostHocResolutionRule(_ => Guarded("search", plan => BindScores(BindAnalysers(plan))))
+    extensions.injectPostHocResolutionRule(_ =>
+      Guarded("conflict checks for insert-only MERGE", GuardInserts.apply)
+    )
+    extensions.injectOptimizerRule(_ => Guarded("search pushdown", PushSearches.apply))
+    extensions.injectPlannerStrategy(_ => GatherStrategy)
+  }
+
+  override def isAttached(session: SparkSession): Boolean =
+    session.sessionState.functionRegistry.functionExists(FunctionIdentifier("lance_match"))
+
+  override def attach(session: SparkSession): Unit = Internals.rebuildSession(session, inject)
+
+  override def runTasks(tasks: Tasks): Array[Array[Byte]] = Jobs.run(SparkSession.active, tasks)
+
+  override def locations(affinities: Array[Long]): Array[Array[String]] = Jobs.locations(affinities)
+
+  override def sessionSettings(prefix: String): JMap[String, String] =
+    toJava(SQLConf.get.getAllConfs.collect {
+      case (key, value) if key.startsWith(prefix) => key.stripPrefix(prefix) -> value
+    })
+
+  override def hadoopSettings(): JMap[String, String] = {
+    val settings = new JHashMap[String, String]
+    SparkSession.active.sparkContext.hadoopConfiguration
+      .getPropsWithPrefix("fs.s3a.")
+      .forEach((key, value) => settings.put("fs.s3a." + key, value))
+    Seq("spark.hadoop.fs.s3a.", "fs.s3a.")
+      .map(sessionSettings)
+      .foreach(_.forEach((key, value) => settings.put("fs.s3a." + key, value)))
+    settings
+  }
+
+  override def toJava(map: Map[String, String]): JMap[String, String] = {
+    val copy = new JHashMap[String, String]
+    map.foreach { case (key, value) => copy.put(key, value) }
+    copy
+  }
+}

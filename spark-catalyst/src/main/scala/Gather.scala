@@ -1,0 +1,113 @@
+package io.lancet.spark.catalyst
+
+import scala.collection.mutable.ArrayBuffer
+
+import io.lancet.spark.scan.{LancetScan, ScanMetric}
+import org.apache.spark.rdd.RDD
+import org.apache.spark.sql.catalyst.InternalRow
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.plans.logical._
+import org.apache.spark.sql.connector.metric.CustomTaskMetric
+import org.apache.spark.sql.execution.{LeafExecNode, SparkPlan, SparkStrategy, SQLExecution}
+import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
+import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
+import org.apache.spark.sql.types.StructType
+
+/** Plans a count or a top-k, with the projections, sort and limit above it, as one driver-side step. */
+object GatherStrategy extends SparkStrategy {
+  private val guard = new Guard("answers without a job")
+
+  override def apply(plan: LogicalPlan): Seq[SparkPlan] = guard(Seq.empty[SparkPlan]) {
+    val top = plan match {
+      case ReturnAnswer(child) => child
+      case other => other
+    }
+    scanUnder(top, limited = false).map(scan => LancetGatherExec(top.output, Steps(top, scan))).toSeq
+  }
+
+  private def scanUnder(plan: LogicalPlan, limited: Boolean): Option[LancetScan] = {
+    def simple = plan.expressions.forall(expression =>
+      expression.deterministic && !expression.exists(_.isInstanceOf[SubqueryExpression])
+    )
+    plan match {
+      case relation: DataSourceV2ScanRelation =>
+        Some(relation.scan).collect { case scan: LancetScan if scan.isGathered => scan }
+      case _: GlobalLimit | _: LocalLimit => scanUnder(plan.children.head, limited = true)
+      case _: Project | _: Offset => scanUnder(plan.children.head, limited).filter(_ => simple)
+      // The tie at a top-k's cut can be huge, so it is never sorted whole.
+      case sort: Sort if limited || sort.child.maxRows.nonEmpty =>
+        scanUnder(sort.child, limited = false).filter(_ => simple)
+      case _ => None
+    }
+  }
+}
+
+/** Not a tree node, so that Spark neither prints nor rewrites the steps. */
+final case class Steps(plan: LogicalPlan, scan: LancetScan)
+
+final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Steps) extends LeafExecNode {
+  override lazy val metrics: Map[String, SQLMetric] =
+    ScanMetric
+      .all()
+      .map(metric => metric.name -> SQLMetrics.createMetric(sparkContext, metric.description))
+      .toMap
+
+  override def stringArgs: Iterator[Any] = Iterator(output) ++ Option(steps).map(_.scan.description)
+
+  @transient private lazy val rows: Array[InternalRow] = {
+    def record(values: Array[CustomTaskMetric]): Unit =
+      values.foreach(metric => metrics(metric.name).add(metric.value))
+    record(steps.scan.reportDriverMetrics())
+    val reader = steps.scan.readGathered()
+    try {
+      val batches = Iterator.continually(reader).takeWhile(_.next()).map(_.get)
+      val scanned = batches.flatMap(batch => Iterator.tabulate(batch.numRows)(batch.getRow))
+      val unsafe = toUnsafe(schema)
+      val result = run(steps.plan, Long.MaxValue, scanned).map(unsafe).toArray
+      record(reader.currentMetricsValues)
+      SQLMetrics.postDriverMetricUpdates(
+        sparkContext,
+        sparkContext.getLocalProperty(SQLExecution.EXECUTION_ID_KEY),
+        metrics.values.toSeq
+      )
+      result
+    } finally reader.close()
+  }
+
+  /** Copies rows out of the batch, whose memory goes with the next one. */
+  private def toUnsafe(schema: StructType): InternalRow => InternalRow = {
+    val projection = UnsafeProjection.create(schema)
+    projection(_).copy()
+  }
+
+  /** No more than the first `needed` rows of the result will be read. */
+  private def run(plan: LogicalPlan, needed: Long, scanned: Iterator[InternalRow]): Iterator[InternalRow] = {
+    def number(expression: Expression) = expression.eval().asInstanceOf[Int]
+    def limit(count: Int) = run(plan.children.head, needed min count.toLong, scanned).take(count)
+    plan match {
+      case GlobalLimit(count, _) => limit(number(count))
+      case LocalLimit(count, _) => limit(number(count))
+      case Offset(count, child) =>
+        run(child, (needed min Int.MaxValue) + number(count), scanned).drop(number(count))
+      case Project(list, child) =>
+        run(child, needed, scanned).map(new InterpretedProjection(list, child.output))
+      case sort: Sort =>
+        val order = new InterpretedOrdering(sort.order, sort.child.output)
+        val kept = (needed min Int.MaxValue).toInt
+        val sorted = run(sort.child, Long.MaxValue, scanned).grouped(LancetGatherExec.SortedAtATime)
+        sorted
+          .foldLeft(ArrayBuffer.empty[InternalRow])((first, more) => (first ++ more).sorted(order).take(kept))
+          .iterator
+      case _ => scanned.map(toUnsafe(plan.schema))
+    }
+  }
+
+  override def executeCollect(): Array[InternalRow] = rows
+  override def executeTake(count: Int): Array[InternalRow] = rows.take(count)
+  override def executeTail(count: Int): Array[InternalRow] = rows.takeRight(count)
+  override protected def doExecute(): RDD[InternalRow] = sparkContext.parallelize(rows.toSeq, 1)
+}
+
+object LancetGatherExec {
+  private val SortedAtATime = 20000
+}

@@ -1,0 +1,78 @@
+package io.lancet.spark.catalyst
+
+import io.lancet.spark.LancetTable
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.plans.logical._
+import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation
+
+/** Matches the relation of a Lancet table, also inside DELETE, UPDATE and MERGE. */
+object LancetRelation {
+  def unapply(plan: LogicalPlan): Option[(DataSourceV2Relation, LancetTable)] = plan match {
+    case relation: DataSourceV2Relation =>
+      val wrapped = relation.table match {
+        case operation: Product if operation.productPrefix == "RowLevelOperationTable" =>
+          operation.productElement(0)
+        case table => table
+      }
+      Some(wrapped).collect { case table: LancetTable => (relation, table) }
+    case _ => None
+  }
+}
+
+/** Matches a column or a field within structs: its attribute, and the names below that. */
+object ColumnPath {
+  def unapply(expression: Expression): Option[(Attribute, Seq[String])] = expression match {
+    case attribute: Attribute => Some((attribute, Nil))
+    case outer: OuterReference => unapply(outer.e)
+    case alias: Alias => unapply(alias.child)
+    case field: GetStructField =>
+      unapply(field.child).map { case (attribute, names) =>
+        (attribute, names :+ field.childSchema(field.ordinal).name)
+      }
+    // Views cast each column to the type that it has.
+    case cast: Cast if cast.child.dataType.catalogString == cast.dataType.catalogString => unapply(cast.child)
+    case _ => None
+  }
+}
+
+/** A column of a Lancet table. */
+final case class Stored(table: LancetTable, attribute: Attribute, below: Seq[String]) {
+  def path: Seq[String] = attribute.name +: below
+}
+
+/** Follows a column down through projections, joins, views, common table expressions and unions. */
+final class Lineage(root: LogicalPlan) {
+  lazy val definitions: Map[Long, LogicalPlan] = root.collectWithSubqueries {
+    case definition: CTERelationDef => definition.id -> definition.child
+  }.toMap
+
+  /**
+   * One entry for each branch of a union: `None` for text that no Lancet table stores as it is. No
+   * entry at all if the column comes from a query around `root`.
+   */
+  def of(expression: Expression, inputs: Seq[LogicalPlan], below: Seq[String] = Nil): Seq[Option[Stored]] =
+    expression match {
+      case ColumnPath(attribute, names) =>
+        inputs.find(_.outputSet.contains(attribute)).toSeq.flatMap(inside(_, attribute, names ++ below))
+      case _ => Seq(None)
+    }
+
+  private def inside(plan: LogicalPlan, attribute: Attribute, below: Seq[String]): Seq[Option[Stored]] = {
+    lazy val position = plan.output.indexWhere(_.exprId == attribute.exprId)
+    def alongside(other: LogicalPlan) = inside(other, other.output(position), below)
+    plan match {
+      case LancetRelation(relation, table) => Seq(Some(Stored(table, relation.output(position), below)))
+      case union: Union => union.children.flatMap(alongside)
+      case reference: CTERelationRef => definitions.get(reference.cteId).toSeq.flatMap(alongside)
+      case _ =>
+        plan.expressions.collectFirst {
+          case alias: Alias if alias.exprId == attribute.exprId => alias.child
+        } match {
+          case Some(source) => of(source, plan.children, below)
+          case None if plan.children.exists(_.outputSet.contains(attribute)) =>
+            of(attribute, plan.children.filterNot(_.isInstanceOf[CTERelationDef]), below)
+          case None => Seq(None)
+        }
+    }
+  }
+}

@@ -1,0 +1,46 @@
+package io.lancet.spark;
+
+import io.lancet.proto.Alteration;
+import org.apache.spark.sql.connector.catalog.TableChange;
+import org.apache.spark.sql.types.Metadata;
+import org.apache.spark.sql.types.StructField;
+
+/** Spark's ALTER TABLE changes as messages. */
+final class Alterations {
+  private Alterations() {}
+
+  static Alteration.Builder of(TableChange change) {
+    Alteration.Builder alteration = Alteration.newBuilder();
+    if (change instanceof TableChange.ColumnChange) {
+      alteration.setColumn(Types.path(((TableChange.ColumnChange) change).fieldNames()));
+    }
+    if (change instanceof TableChange.SetProperty) {
+      TableChange.SetProperty set = (TableChange.SetProperty) change;
+      return alteration.setProperty(
+          Alteration.SetProperty.newBuilder().setKey(set.property()).setValue(set.value()));
+    } else if (change instanceof TableChange.RemoveProperty) {
+      return alteration.setProperty(
+          Alteration.SetProperty.newBuilder()
+              .setKey(((TableChange.RemoveProperty) change).property()));
+    } else if (change instanceof TableChange.AddColumn
+        && ((TableChange.AddColumn) change).position() == null) {
+      TableChange.AddColumn add = (TableChange.AddColumn) change;
+      String name = add.fieldNames()[add.fieldNames().length - 1];
+      StructField field = new StructField(name, add.dataType(), add.isNullable(), Metadata.empty());
+      return alteration.setAdd(
+          Types.toField(add.comment() == null ? field : field.withComment(add.comment())));
+    } else if (change instanceof TableChange.DeleteColumn) {
+      return alteration.setDropIfExists(((TableChange.DeleteColumn) change).ifExists());
+    } else if (change instanceof TableChange.RenameColumn) {
+      return alteration.setRename(((TableChange.RenameColumn) change).newName());
+    } else if (change instanceof TableChange.UpdateColumnNullability) {
+      return alteration.setNullable(((TableChange.UpdateColumnNullability) change).nullable());
+    } else if (change instanceof TableChange.UpdateColumnComment) {
+      return alteration.setComment(((TableChange.UpdateColumnComment) change).newComment());
+    }
+    throw new UnsupportedOperationException(
+        "Lancet can add a last column, drop, rename or comment a column, and set properties. It"
+            + " cannot change a column's type, position or default; use CREATE OR REPLACE TABLE ..."
+            + " AS SELECT");
+  }
+}

@@ -1,0 +1,70 @@
+package io.lancet.spark;
+
+import io.lancet.proto.Tasks;
+import java.util.Map;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.SparkSessionExtensions;
+
+/**
+ * What needs Scala or Spark's internals. The jar holds one build of {@code spark-catalyst} for each
+ * Spark and Scala line, and this class picks the one that fits.
+ */
+public abstract class Bridge {
+  public static final String TURN_ON =
+      "Add io.lancet.spark.LancetExtensions to spark.sql.extensions, or call"
+          + " io.lancet.spark.Lancet.attach(spark) on a running session.";
+
+  private static volatile Bridge instance;
+
+  public static Bridge get() {
+    if (instance == null) {
+      String name = "io.lancet.spark.catalyst." + line() + ".CatalystBridge";
+      try {
+        instance = (Bridge) Class.forName(name).getConstructor().newInstance();
+      } catch (ReflectiveOperationException e) {
+        throw new IllegalStateException(
+            "This Lancet jar lacks "
+                + name
+                + ". For the Scala 2.13 builds of Spark 3, make one with `make jar"
+                + " MAVEN_FLAGS=-Pspark3_13` in a fresh checkout.",
+            e);
+      }
+    }
+    return instance;
+  }
+
+  private static String line() {
+    String spark = org.apache.spark.package$.MODULE$.SPARK_VERSION();
+    if (spark.matches("3\\.[45]\\..*")) {
+      return scala.util.Properties.versionNumberString().startsWith("2.12")
+          ? "spark3_12"
+          : "spark3_13";
+    }
+    if (spark.matches("4\\.[01]\\..*")
+        || spark.startsWith("4.") && Boolean.getBoolean("lancet.allowUntestedSpark")) {
+      return "spark4";
+    }
+    throw new UnsupportedOperationException(
+        "Lancet supports Spark 3.4, 3.5, 4.0 and 4.1, and this is Spark " + spark);
+  }
+
+  public abstract void inject(SparkSessionExtensions extensions);
+
+  public abstract boolean isAttached(SparkSession session);
+
+  public abstract void attach(SparkSession session);
+
+  /** Runs a Spark job, and returns each task's encoded reply. */
+  public abstract byte[][] runTasks(Tasks tasks);
+
+  /** For each key, the executor that should get its task. Empty where any will do. */
+  public abstract String[][] locations(long[] affinities);
+
+  /** The active session's settings that start with {@code prefix}, without it. */
+  public abstract Map<String, String> sessionSettings(String prefix);
+
+  /** The active session's {@code fs.s3a.*} settings. */
+  public abstract Map<String, String> hadoopSettings();
+
+  public abstract Map<String, String> toJava(scala.collection.immutable.Map<String, String> map);
+}

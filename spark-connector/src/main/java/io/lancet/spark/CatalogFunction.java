@@ -1,0 +1,72 @@
+package io.lancet.spark;
+
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.connector.catalog.functions.BoundFunction;
+import org.apache.spark.sql.connector.catalog.functions.ScalarFunction;
+import org.apache.spark.sql.connector.catalog.functions.UnboundFunction;
+import org.apache.spark.sql.types.ArrayType;
+import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.DataTypes;
+import org.apache.spark.sql.types.StructField;
+import org.apache.spark.sql.types.StructType;
+
+/** Lets a function be qualified by the catalog. An analysis rule swaps it for the real one. */
+public final class CatalogFunction implements UnboundFunction, ScalarFunction<Boolean> {
+  public static final List<String> NAMES =
+      Collections.unmodifiableList(
+          Arrays.asList("lance_match", "lance_phrase", "lance_match_phrase", "lance_multi_match"));
+
+  private static final long serialVersionUID = 1L;
+
+  private final String name;
+  private final DataType[] inputs;
+
+  CatalogFunction(String name, DataType[] inputs) {
+    this.name = name;
+    this.inputs = inputs.clone();
+  }
+
+  @Override
+  public String name() {
+    return name;
+  }
+
+  @Override
+  public String description() {
+    return "Full-text search; see Lancet's docs/fts.md";
+  }
+
+  @Override
+  public BoundFunction bind(StructType arguments) {
+    if (!Bridge.get().isAttached(SparkSession.active())) {
+      throw new UnsupportedOperationException(
+          "Lancet's search functions are off. " + Bridge.TURN_ON);
+    }
+    return new CatalogFunction(
+        name,
+        Arrays.stream(arguments.fields()).map(StructField::dataType).toArray(DataType[]::new));
+  }
+
+  @Override
+  public DataType[] inputTypes() {
+    return inputs.clone();
+  }
+
+  @Override
+  public DataType resultType() {
+    return name.equals("lance_highlight")
+        ? DataTypes.StringType
+        : name.equals("lance_tokenize")
+            ? new ArrayType(DataTypes.StringType, false)
+            : DataTypes.BooleanType;
+  }
+
+  @Override
+  public Boolean produceResult(InternalRow arguments) {
+    throw new IllegalStateException(name + " was not bound. " + Bridge.TURN_ON);
+  }
+}

@@ -1,0 +1,131 @@
+package io.lancet.spark;
+
+import com.google.protobuf.UnsafeByteOperations;
+import io.lancet.jni.Call;
+import io.lancet.jni.LancetException;
+import io.lancet.jni.NativeLoader;
+import io.lancet.proto.Configure;
+import io.lancet.proto.Empty;
+import io.lancet.proto.Failure;
+import io.lancet.proto.Reply;
+import io.lancet.proto.Request;
+import io.lancet.proto.Settings;
+import io.lancet.proto.Status;
+import io.lancet.proto.TaskResults;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import org.apache.spark.SparkConf;
+import org.apache.spark.SparkEnv;
+import org.apache.spark.TaskContext;
+import org.apache.spark.TaskKilledException;
+import org.apache.spark.sql.SparkSession;
+import org.apache.spark.sql.internal.SQLConf;
+import scala.Tuple2;
+
+/** Calls the native library from Spark, and runs the tasks that a call asks for. */
+public final class Engine {
+  private static final String PREFIX = "spark.lancet.";
+  private static final Pattern LOCAL_CORES = Pattern.compile("local\\[(\\d+).*");
+
+  /** The log level that the library was last given. Null until it is loaded. */
+  private static volatile String logLevel;
+
+  private Engine() {}
+
+  /** Answers a request that never blocks. */
+  public static Reply invoke(Request.Builder request) {
+    if (logLevel == null) {
+      configure();
+    }
+    return Call.invoke(request.build());
+  }
+
+  public static Call start(Request.Builder request) {
+    return start(request.build().toByteArray());
+  }
+
+  public static Call start(byte[] request) {
+    configure();
+    TaskContext task = TaskContext.get();
+    return new Call(
+        request,
+        () -> {
+          if (task != null && task.isInterrupted()) {
+            throw new TaskKilledException("cancelled during a Lancet call");
+          }
+          if (Thread.currentThread().isInterrupted()) {
+            throw new LancetException(
+                Failure.Kind.CANCELLED, "The thread was interrupted during a Lancet call");
+          }
+        });
+  }
+
+  /** Runs a call to its end. This is the loop of every job: plan, run tasks, go on. */
+  public static Reply call(Request.Builder request) {
+    try (Call call = start(request)) {
+      Reply reply = call.next();
+      while (reply.hasTasks()) {
+        TaskResults.Builder results = TaskResults.newBuilder();
+        for (byte[] result : Bridge.get().runTasks(reply.getTasks())) {
+          results.addReplies(UnsafeByteOperations.unsafeWrap(result));
+        }
+        byte[] bytes = results.build().toByteArray();
+        call.feed(bytes, bytes.length);
+        reply = call.next();
+      }
+      return reply;
+    }
+  }
+
+  /** The executor's side of {@link #call}. */
+  public static byte[] runTask(byte[] request) {
+    try (Call call = start(request)) {
+      return call.next().toByteArray();
+    }
+  }
+
+  public static Settings settings() {
+    return Settings.newBuilder()
+        .putAllEntries(Bridge.get().sessionSettings(PREFIX))
+        .setParallelism(SparkSession.active().sparkContext().defaultParallelism())
+        .build();
+  }
+
+  /** For leak checks: the calls that are open in this process, and the size of its cache. */
+  public static Status status() {
+    return invoke(Request.newBuilder().setStatus(Empty.getDefaultInstance())).getStatus();
+  }
+
+  private static void configure() {
+    SparkConf conf = SparkEnv.get().conf();
+    String level =
+        SQLConf.get().getConfString(PREFIX + "log.level", conf.get(PREFIX + "log.level", "warn"));
+    if (level.equals(logLevel)) {
+      return;
+    }
+    NativeLoader.load(
+        conf.get(PREFIX + "native.library", null),
+        conf.get(PREFIX + "native.directory", System.getProperty("java.io.tmpdir")));
+    Configure.Builder configure = Configure.newBuilder().setCores(cores(conf));
+    for (Tuple2<String, String> setting : conf.getAllWithPrefix(PREFIX)) {
+      configure.putSettings(setting._1(), setting._2());
+    }
+    Call.invoke(
+        Request.newBuilder().setConfigure(configure.putSettings("log.level", level)).build());
+    logLevel = level;
+  }
+
+  private static int cores(SparkConf conf) {
+    int machine = Runtime.getRuntime().availableProcessors();
+    String master = conf.get("spark.master", "");
+    Matcher local = LOCAL_CORES.matcher(master);
+    if (local.matches()) {
+      return Integer.parseInt(local.group(1));
+    }
+    if (SparkEnv.get().executorId().equals("driver")) {
+      return conf.getInt("spark.driver.cores", machine);
+    }
+    // Only a standalone worker gives an executor the whole machine by default.
+    return conf.getInt("spark.executor.cores", master.startsWith("spark:") ? machine : 1);
+  }
+}

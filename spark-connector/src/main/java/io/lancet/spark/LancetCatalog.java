@@ -1,0 +1,257 @@
+package io.lancet.spark;
+
+import io.lancet.jni.LancetException;
+import io.lancet.proto.AlterTable;
+import io.lancet.proto.Catalog;
+import io.lancet.proto.CreateNamespace;
+import io.lancet.proto.Drop;
+import io.lancet.proto.Failure;
+import io.lancet.proto.LoadTable;
+import io.lancet.proto.Name;
+import io.lancet.proto.Names;
+import io.lancet.proto.RenameTable;
+import io.lancet.proto.Reply;
+import io.lancet.proto.Request;
+import io.lancet.proto.StageTable;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Locale;
+import java.util.Map;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
+import org.apache.spark.sql.catalyst.analysis.NamespaceAlreadyExistsException;
+import org.apache.spark.sql.catalyst.analysis.NoSuchFunctionException;
+import org.apache.spark.sql.catalyst.analysis.NoSuchNamespaceException;
+import org.apache.spark.sql.catalyst.analysis.NoSuchTableException;
+import org.apache.spark.sql.catalyst.analysis.NonEmptyNamespaceException;
+import org.apache.spark.sql.connector.catalog.FunctionCatalog;
+import org.apache.spark.sql.connector.catalog.Identifier;
+import org.apache.spark.sql.connector.catalog.NamespaceChange;
+import org.apache.spark.sql.connector.catalog.StagedTable;
+import org.apache.spark.sql.connector.catalog.StagingTableCatalog;
+import org.apache.spark.sql.connector.catalog.SupportsNamespaces;
+import org.apache.spark.sql.connector.catalog.Table;
+import org.apache.spark.sql.connector.catalog.TableChange;
+import org.apache.spark.sql.connector.catalog.functions.UnboundFunction;
+import org.apache.spark.sql.connector.expressions.Transform;
+import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.StructType;
+import org.apache.spark.sql.util.CaseInsensitiveStringMap;
+
+/** The class to name in {@code spark.sql.catalog.<name>}. */
+public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, FunctionCatalog {
+  private Catalog catalog;
+
+  @Override
+  public void initialize(String name, CaseInsensitiveStringMap options) {
+    catalog =
+        Catalog.newBuilder()
+            .setName(name)
+            .putAllOptions(options.asCaseSensitiveMap())
+            .putAllHadoop(Bridge.get().hadoopSettings())
+            .build();
+  }
+
+  @Override
+  public String name() {
+    return catalog.getName();
+  }
+
+  public Name nameOf(String... parts) {
+    return Name.newBuilder().setCatalog(catalog).addAllParts(Arrays.asList(parts)).build();
+  }
+
+  private Name nameOf(Identifier table) {
+    return nameOf(table.namespace()).toBuilder().addParts(table.name()).build();
+  }
+
+  /** Makes a call, and turns one kind of failure into the exception that Spark expects. */
+  private static <E extends Exception> Reply call(
+      Request.Builder request, Failure.Kind kind, Supplier<E> instead) throws E {
+    try {
+      return Engine.call(request);
+    } catch (LancetException e) {
+      if (e.kind() == kind) {
+        throw instead.get();
+      }
+      throw e;
+    }
+  }
+
+  private static Reply onNamespace(String[] namespace, Request.Builder request)
+      throws NoSuchNamespaceException {
+    return call(request, Failure.Kind.NO_NAMESPACE, () -> new NoSuchNamespaceException(namespace));
+  }
+
+  private static Reply onTable(Identifier table, Request.Builder request)
+      throws NoSuchTableException {
+    return call(request, Failure.Kind.NO_TABLE, () -> new NoSuchTableException(table));
+  }
+
+  @Override
+  public String[][] listNamespaces() throws NoSuchNamespaceException {
+    return listNamespaces(new String[0]);
+  }
+
+  @Override
+  public String[][] listNamespaces(String[] parent) throws NoSuchNamespaceException {
+    Names names =
+        onNamespace(parent, Request.newBuilder().setListNamespaces(nameOf(parent))).getNames();
+    return names.getNamesList().stream()
+        .map(name -> Stream.concat(Arrays.stream(parent), Stream.of(name)).toArray(String[]::new))
+        .toArray(String[][]::new);
+  }
+
+  @Override
+  public Map<String, String> loadNamespaceMetadata(String[] namespace)
+      throws NoSuchNamespaceException {
+    return onNamespace(namespace, Request.newBuilder().setDescribeNamespace(nameOf(namespace)))
+        .getProperties()
+        .getEntriesMap();
+  }
+
+  @Override
+  public void createNamespace(String[] namespace, Map<String, String> properties)
+      throws NamespaceAlreadyExistsException {
+    CreateNamespace.Builder create =
+        CreateNamespace.newBuilder().setName(nameOf(namespace)).putAllProperties(properties);
+    call(
+        Request.newBuilder().setCreateNamespace(create),
+        Failure.Kind.NAMESPACE_EXISTS,
+        () -> new NamespaceAlreadyExistsException(namespace));
+  }
+
+  @Override
+  public void alterNamespace(String[] namespace, NamespaceChange... changes) {
+    throw new UnsupportedOperationException("A Lance namespace cannot be altered");
+  }
+
+  @Override
+  public boolean dropNamespace(String[] namespace, boolean cascade)
+      throws NonEmptyNamespaceException {
+    Drop.Builder drop = Drop.newBuilder().setName(nameOf(namespace)).setThorough(cascade);
+    call(
+        Request.newBuilder().setDropNamespace(drop),
+        Failure.Kind.NAMESPACE_NOT_EMPTY,
+        () -> new NonEmptyNamespaceException(namespace));
+    return true;
+  }
+
+  @Override
+  public Identifier[] listTables(String[] namespace) throws NoSuchNamespaceException {
+    Names names =
+        onNamespace(namespace, Request.newBuilder().setListTables(nameOf(namespace))).getNames();
+    return names.getNamesList().stream()
+        .map(name -> Identifier.of(namespace, name))
+        .toArray(Identifier[]::new);
+  }
+
+  @Override
+  public Table loadTable(Identifier table) throws NoSuchTableException {
+    return load(table, LoadTable.newBuilder());
+  }
+
+  @Override
+  public Table loadTable(Identifier table, String version) throws NoSuchTableException {
+    return load(table, LoadTable.newBuilder().setVersion(version));
+  }
+
+  @Override
+  public Table loadTable(Identifier table, long micros) throws NoSuchTableException {
+    return load(table, LoadTable.newBuilder().setTimestampMicros(micros));
+  }
+
+  private LancetTable load(Identifier table, LoadTable.Builder load) throws NoSuchTableException {
+    Name name = nameOf(table);
+    return new LancetTable(
+        name, onTable(table, Request.newBuilder().setLoadTable(load.setName(name))).getTable());
+  }
+
+  @Override
+  public Table createTable(
+      Identifier table, StructType schema, Transform[] partitions, Map<String, String> properties) {
+    StagedTable staged = stageCreate(table, schema, partitions, properties);
+    staged.commitStagedChanges();
+    return LancetTable.load(nameOf(table));
+  }
+
+  @Override
+  public StagedTable stageCreate(
+      Identifier table, StructType schema, Transform[] partitions, Map<String, String> properties) {
+    return new PendingTable(nameOf(table), StageTable.Mode.CREATE, schema, partitions, properties);
+  }
+
+  @Override
+  public StagedTable stageReplace(
+      Identifier table, StructType schema, Transform[] partitions, Map<String, String> properties)
+      throws NoSuchTableException {
+    loadTable(table);
+    return new PendingTable(nameOf(table), StageTable.Mode.REPLACE, schema, partitions, properties);
+  }
+
+  @Override
+  public StagedTable stageCreateOrReplace(
+      Identifier table, StructType schema, Transform[] partitions, Map<String, String> properties) {
+    return new PendingTable(
+        nameOf(table), StageTable.Mode.CREATE_OR_REPLACE, schema, partitions, properties);
+  }
+
+  @Override
+  public Table alterTable(Identifier table, TableChange... changes) throws NoSuchTableException {
+    AlterTable.Builder alter =
+        AlterTable.newBuilder().setTable(load(table, LoadTable.newBuilder()).reference());
+    Arrays.stream(changes).map(Alterations::of).forEach(alter::addAlterations);
+    return new LancetTable(
+        nameOf(table), onTable(table, Request.newBuilder().setAlterTable(alter)).getTable());
+  }
+
+  @Override
+  public boolean dropTable(Identifier table) {
+    return drop(table, false);
+  }
+
+  @Override
+  public boolean purgeTable(Identifier table) {
+    return drop(table, true);
+  }
+
+  private boolean drop(Identifier table, boolean purge) {
+    try {
+      onTable(
+          table,
+          Request.newBuilder()
+              .setDropTable(Drop.newBuilder().setName(nameOf(table)).setThorough(purge)));
+      return true;
+    } catch (NoSuchTableException e) {
+      return false;
+    }
+  }
+
+  @Override
+  public void renameTable(Identifier from, Identifier to) throws NoSuchTableException {
+    List<String> parts = nameOf(to).getPartsList();
+    // Spark leaves the catalog's name in the new one.
+    parts =
+        parts.size() > 1 && parts.get(0).equals(name()) ? parts.subList(1, parts.size()) : parts;
+    onTable(
+        from,
+        Request.newBuilder()
+            .setRenameTable(RenameTable.newBuilder().setName(nameOf(from)).addAllNewParts(parts)));
+  }
+
+  @Override
+  public Identifier[] listFunctions(String[] namespace) {
+    return CatalogFunction.NAMES.stream()
+        .map(name -> Identifier.of(namespace, name))
+        .toArray(Identifier[]::new);
+  }
+
+  @Override
+  public UnboundFunction loadFunction(Identifier function) throws NoSuchFunctionException {
+    String name = function.name().toLowerCase(Locale.ROOT);
+    if (!CatalogFunction.NAMES.contains(name)) {
+      throw new NoSuchFunctionException(function);
+    }
+    return new CatalogFunction(name, new DataType[0]);
+  }
+}

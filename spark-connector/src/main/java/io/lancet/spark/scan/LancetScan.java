@@ -1,0 +1,184 @@
+package io.lancet.spark.scan;
+
+import io.lancet.proto.Metrics;
+import io.lancet.proto.ReadScan;
+import io.lancet.proto.Reply;
+import io.lancet.proto.Request;
+import io.lancet.proto.ScanPart;
+import io.lancet.proto.ScanPlan;
+import io.lancet.proto.ScanSpec;
+import io.lancet.spark.Bridge;
+import io.lancet.spark.Engine;
+import io.lancet.spark.Types;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.Objects;
+import java.util.OptionalLong;
+import org.apache.spark.sql.connector.expressions.Expressions;
+import org.apache.spark.sql.connector.expressions.NamedReference;
+import org.apache.spark.sql.connector.expressions.filter.Predicate;
+import org.apache.spark.sql.connector.metric.CustomMetric;
+import org.apache.spark.sql.connector.metric.CustomTaskMetric;
+import org.apache.spark.sql.connector.read.Batch;
+import org.apache.spark.sql.connector.read.InputPartition;
+import org.apache.spark.sql.connector.read.PartitionReader;
+import org.apache.spark.sql.connector.read.PartitionReaderFactory;
+import org.apache.spark.sql.connector.read.Scan;
+import org.apache.spark.sql.connector.read.Statistics;
+import org.apache.spark.sql.connector.read.SupportsReportStatistics;
+import org.apache.spark.sql.connector.read.SupportsRuntimeV2Filtering;
+import org.apache.spark.sql.types.StructType;
+import org.apache.spark.sql.vectorized.ColumnarBatch;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** A planned scan. It does no work until Spark executes it. */
+public final class LancetScan
+    implements Scan, Batch, SupportsReportStatistics, SupportsRuntimeV2Filtering {
+  private static final Logger LOG = LoggerFactory.getLogger(LancetScan.class);
+
+  /** A longer list of join keys costs more to send to every task than it saves. */
+  private static final int MAX_RUNTIME_KEYS = 10_000;
+
+  private final String table;
+  private final ScanSpec spec;
+  private final StructType columns;
+  private final ScanPlan plan;
+  private final PartReader.Factory readers;
+  private final ReadScan.Builder runtimeFilters = ReadScan.newBuilder();
+  private Metrics preparation;
+
+  LancetScan(String table, ScanSpec spec, StructType columns) {
+    this.table = table;
+    this.spec = spec;
+    this.columns = columns;
+    this.plan = Engine.call(Request.newBuilder().setPlanScan(spec)).getScanPlan();
+    this.readers = new PartReader.Factory(columns);
+  }
+
+  @Override
+  public StructType readSchema() {
+    return columns;
+  }
+
+  @Override
+  public String description() {
+    return "LancetScan " + plan.getDescription();
+  }
+
+  @Override
+  public Batch toBatch() {
+    return this;
+  }
+
+  @Override
+  public Statistics estimateStatistics() {
+    return new Statistics() {
+      @Override
+      public OptionalLong sizeInBytes() {
+        return OptionalLong.of(plan.getEstimatedBytes());
+      }
+
+      @Override
+      public OptionalLong numRows() {
+        return OptionalLong.of(plan.getEstimatedRows());
+      }
+    };
+  }
+
+  @Override
+  public NamedReference[] filterAttributes() {
+    boolean narrowed = spec.getCount() || spec.hasLimit() || spec.hasOffset();
+    return Arrays.stream(columns.fields())
+        .filter(
+            field ->
+                !narrowed
+                    && Types.isComparable(field.dataType())
+                    && !field.name().startsWith(LancetScanBuilder.HIDDEN))
+        .map(field -> Expressions.column("`" + field.name().replace("`", "``") + "`"))
+        .toArray(NamedReference[]::new);
+  }
+
+  @Override
+  public synchronized void filter(Predicate[] predicates) {
+    Predicates translator = new Predicates(columns, Collections.emptyMap());
+    ScanSpec.Builder filters = ScanSpec.newBuilder();
+    Arrays.stream(predicates)
+        .filter(predicate -> predicate.children().length <= MAX_RUNTIME_KEYS)
+        .map(translator::translate)
+        .filter(Objects::nonNull)
+        .forEach(filters::addFilters);
+    runtimeFilters.setSpec(filters);
+  }
+
+  /** Runtime filters travel with the partitions that Spark asks for right after giving them. */
+  @Override
+  public synchronized InputPartition[] planInputPartitions() {
+    String[][] locations =
+        Bridge.get()
+            .locations(plan.getPartsList().stream().mapToLong(ScanPart::getAffinity).toArray());
+    InputPartition[] parts = new InputPartition[locations.length];
+    for (int i = 0; i < parts.length; i++) {
+      parts[i] =
+          new PartReader.Part(
+              runtimeFilters.setPart(plan.getParts(i)).build().toByteArray(), locations[i]);
+    }
+    runtimeFilters.clear();
+    return parts;
+  }
+
+  @Override
+  public PartitionReaderFactory createReaderFactory() {
+    return readers;
+  }
+
+  @Override
+  public CustomMetric[] supportedCustomMetrics() {
+    return ScanMetric.all();
+  }
+
+  /**
+   * Prepares the scan. This is the one method that Spark calls on the driver after EXPLAIN would
+   * have stopped and before it sends the reader factory to the tasks.
+   */
+  @Override
+  public synchronized CustomTaskMetric[] reportDriverMetrics() {
+    if (preparation == null) {
+      plan.getWarningsList().forEach(warning -> LOG.warn(warning.replace("{table}", table)));
+      Reply reply =
+          plan.getNeedsPreparation()
+              ? Engine.call(Request.newBuilder().setPrepareScan(spec))
+              : Reply.getDefaultInstance();
+      readers.prepare(ReadScan.newBuilder().setSpec(spec).setPrepared(reply.getPrepared()).build());
+      preparation = reply.getMetrics();
+    }
+    return ScanMetric.values(preparation);
+  }
+
+  /** Whether preparation finds the whole answer, so that the driver can read it without a job. */
+  public boolean isGathered() {
+    return plan.getGathered();
+  }
+
+  /** The reader of a gathered scan's only part. The scan must have been prepared. */
+  public PartitionReader<ColumnarBatch> readGathered() {
+    return readers.createColumnarReader(
+        new PartReader.Part(
+            ReadScan.newBuilder().setPart(plan.getParts(0)).build().toByteArray(), new String[0]));
+  }
+
+  @Override
+  public boolean equals(Object other) {
+    return other instanceof LancetScan && spec.equals(((LancetScan) other).spec);
+  }
+
+  @Override
+  public int hashCode() {
+    return spec.hashCode();
+  }
+
+  @Override
+  public String toString() {
+    return description();
+  }
+}

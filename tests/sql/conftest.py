@@ -1,0 +1,33 @@
+import itertools
+
+import launch
+import pytest
+from support import Db
+
+NUMBERS = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    session = launch.start(
+        tmp_path_factory.mktemp("spark"), {"spark.sql.session.timeZone": "UTC", "spark.driver.memory": "3g"}
+    )
+    session.sql("CREATE NAMESPACE lance.db")
+    yield session
+    session.stop()
+
+
+@pytest.fixture
+def db(spark):
+    """SQL helpers, in which `{t}` is a table name of this test's own."""
+    helper = Db(spark, f"lance.db.t{next(NUMBERS)}")
+    yield helper
+    helper.restore()
+
+
+@pytest.fixture
+def by_path(spark, tmp_path):
+    """The same, for a table that pylance can make or change at `db.path`."""
+    helper = Db(spark, f"lance.`{tmp_path}/t.lance`", str(tmp_path / "t.lance"))
+    yield helper
+    helper.restore()

@@ -1,0 +1,137 @@
+"""What the SQL tests share: shorthand for Spark, and a brute-force BM25."""
+
+import math
+import random
+import uuid
+from collections import Counter
+
+import lance
+import pyspark
+import pytest
+
+SPARK = tuple(int(part) for part in pyspark.__version__.split(".")[:2])
+needs_35 = pytest.mark.skipif(SPARK < (3, 5), reason="Spark 3.4 lacks it")
+needs_40 = pytest.mark.skipif(SPARK < (4, 0), reason="Spark 3 lacks it")
+
+# The default analyser leaves these as they are, so that `split` is an independent tokenizer.
+WORDS = "oak elm ash fir yew fox hen jay owl cat dog ant red tan blue pink gold iron salt sand".split()
+
+
+def corpus(rows, seed):
+    """Ids and texts with skewed word counts, some empty and some NULL."""
+    rng = random.Random(seed)
+    weights = [1 / rank for rank in range(1, len(WORDS) + 1)]
+    return [
+        (i, None if i % 29 == 7 else " ".join(rng.choices(WORDS, weights, k=rng.randrange(9))))
+        for i in range(rows)
+    ]
+
+
+def bm25(documents, query):
+    """The score of each id that has any word of the query."""
+    counts = {i: Counter(text.split()) for i, text in documents if text}
+    average = sum(c.total() for c in counts.values()) / len(counts)
+    scores = Counter()
+    for word in query.split():
+        holders = [i for i, c in counts.items() if word in c]
+        idf = math.log(1 + (len(counts) - len(holders) + 0.5) / (len(holders) + 0.5))
+        for i in holders:
+            frequency = counts[i][word]
+            scores[i] += (
+                idf * frequency * 2.2 / (frequency + 1.2 * (0.25 + 0.75 * counts[i].total() / average))
+            )
+    return dict(scores)
+
+
+def close_to(scores):
+    return pytest.approx(scores, rel=1e-5)
+
+
+class Db:
+    def __init__(self, spark, name, path=None):
+        self.spark, self.t, self._path, self._changed = spark, name, path, {}
+
+    def frame(self, text, **args):
+        text = text.replace("{t}", self.t)
+        return self.spark.sql(text, args=args) if args else self.spark.sql(text)
+
+    def __call__(self, text, **args):
+        return [tuple(row) for row in self.frame(text, **args).collect()]
+
+    def one(self, text):
+        [(value,)] = self(text)
+        return value
+
+    def ids(self, condition):
+        """The ids that a WHERE returns, which its pushed COUNT must agree with."""
+        ids = sorted(i for (i,) in self(f"SELECT id FROM {{t}} WHERE {condition}"))
+        assert self.one(f"SELECT count(*) FROM {{t}} WHERE {condition}") == len(ids)
+        return ids
+
+    def scores(self, condition):
+        rows = self(f"SELECT id, _score FROM {{t}} WHERE {condition}")
+        assert len(dict(rows)) == len(rows)
+        return dict(rows)
+
+    def create(self, *fragments, columns="id INT, body STRING", properties=""):
+        self(f"CREATE TABLE {{t}} ({columns}) USING lance {properties}")
+        for rows in fragments:
+            self.append(rows)
+
+    def append(self, rows, **options):
+        frame = self.spark.createDataFrame(rows, self.spark.table(self.t).schema).coalesce(1)
+        frame.writeTo(self.t).options(**options).append()
+
+    def index(self, options="", column="body", name="i"):
+        return self(
+            f"ALTER TABLE {{t}} CREATE INDEX {name} USING fts ({column})"
+            + (f" WITH ({options})" if options else "")
+        )
+
+    def indexes(self):
+        return {row["name"]: row.asDict() for row in self.frame("SHOW INDEXES IN {t}").collect()}
+
+    @property
+    def path(self):
+        return self._path or dict(row[:2] for row in self("DESCRIBE EXTENDED {t}"))["Location"]
+
+    def dataset(self):
+        return lance.dataset(self.path)
+
+    def plan(self, text):
+        return self.one(f"EXPLAIN {text}")
+
+    def set(self, key, value):
+        self._changed.setdefault(key, self.spark.conf.get(key, None))
+        self.spark.conf.set(key, value)
+
+    def restore(self):
+        for key, value in self._changed.items():
+            self.spark.conf.unset(key) if value is None else self.spark.conf.set(key, value)
+
+    def fails(self, text, *words):
+        with pytest.raises(Exception) as caught:
+            self(text)
+        for word in words:
+            assert word in str(caught.value)
+        return caught.value
+
+    def tasks(self, text):
+        """The rows, and the number of tasks in each Spark job that produced them."""
+        context, group = self.spark.sparkContext, str(uuid.uuid4())
+        context.setJobGroup(group, "test")
+        rows = self(text)
+        context.setLocalProperty("spark.jobGroup.id", None)
+        context._jsc.sc().listenerBus().waitUntilEmpty()
+        tracker = context.statusTracker()
+        jobs = [tracker.getJobInfo(job) for job in sorted(tracker.getJobIdsForGroup(group))]
+        return rows, [sum(tracker.getStageInfo(stage).numTasks for stage in job.stageIds) for job in jobs]
+
+    def metrics(self, text):
+        """What the Spark UI shows for the query's only scan."""
+        self.set("spark.sql.adaptive.enabled", "false")
+        frame = self.frame(text)
+        frame.collect()
+        metrics = frame._jdf.queryExecution().executedPlan().collectLeaves().head().metrics()
+        names = ["segments searched", "rows matched", "uncovered rows scanned", "cache hits", "bytes read"]
+        return {name: metrics.apply(name).value() for name in names}
