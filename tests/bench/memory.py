@@ -1,0 +1,62 @@
+"""A full-text build over more text than the memory budget, in a JVM that does nothing else."""
+
+import multiprocessing
+import re
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import lance
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from . import corpus, engines
+from .engines import Lancet, Pylance
+from .measure import Figure, check, timed
+from .report import amount
+from .workspace import Workspace
+
+BUDGET_MIB = 1024
+HEAP_MIB = 512
+BATCH_ROWS = 10_000
+FRAGMENTS = 16
+
+
+def peak_resident_bytes(pid: int) -> int:
+    [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kibibytes) << 10
+
+
+def build(folder: Path, path: Path, query: str) -> tuple[float, int, int, int]:
+    """The time, the peak memory before and after, and the query's count."""
+    settings = {"spark.driver.memory": f"{HEAP_MIB}m", "spark.lancet.memory": f"{BUDGET_MIB}m"}
+    with engines.start(folder, settings) as spark:
+        table, pid = Lancet.at(spark, path), engines.jvm_pid(spark)
+        spark.table(table.name).limit(1).collect()
+        before = peak_resident_bytes(pid)
+        seconds, _ = timed(table.build)
+        peak = peak_resident_bytes(pid)
+        check("rows left uncovered", table.describe_index()["num_unindexed_rows"], 0)
+        return seconds, before, peak, table.count(query)
+
+
+def run(work: Workspace) -> Iterator[Figure]:
+    entries, path, query = work.entries, work.new_path(), work.queries[0]
+    rows = int(work.options.memory_gb * 1e9 / (2 * pc.mean(pc.binary_length(entries)).as_py() + 1))
+    tables = (corpus.documents(entries, at, min(BATCH_ROWS, rows - at)) for at in range(0, rows, BATCH_ROWS))
+    batches = (batch for table in tables for batch in table.to_batches())
+    reader = pa.RecordBatchReader.from_batches(corpus.documents(entries, 0, 1).schema, batches)
+    lance.write_dataset(reader, path, max_rows_per_file=-(-rows // FRAGMENTS))
+
+    # PySpark keeps one JVM for each Python process.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        seconds, before, peak, count = pool.submit(build, work.new_path(""), path, query).result()
+    check(f"count of {query!r}", count, Pylance(path).count(query))
+    yield Figure(
+        f"Peak resident memory, build over {work.options.memory_gb:g} GB of text",
+        peak,
+        f"budget of {BUDGET_MIB} MiB plus heap of {HEAP_MIB} MiB",
+        (BUDGET_MIB + HEAP_MIB) << 20,
+        unit="B",
+        note=f"completed {rows:,} rows in {amount(seconds, 's')}; {amount(before, 'B')} before the build",
+    )

@@ -1,0 +1,66 @@
+"""nDCG@10 with linear gains on a judged collection, beside pylance."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from statistics import mean
+
+import pyarrow as pa
+
+from .engines import Pylance
+from .measure import Figure, Ranking, Unusable, check
+from .workspace import Workspace
+
+FILES = ["docs.jsonl", "queries.jsonl", "qrels.tsv"]
+
+
+def lines(path: Path) -> list[str]:
+    return [line for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
+
+
+def texts(path: Path) -> dict[str, str]:
+    try:
+        return {str(record["id"]): record["text"] for record in map(json.loads, lines(path))}
+    except (ValueError, KeyError, TypeError) as error:
+        raise Unusable(f"each line of {path} must be a JSON object with id and text ({error!r})") from error
+
+
+def judgements(path: Path) -> dict[str, dict[str, float]]:
+    """For each query that has any, the grades of its relevant documents."""
+    grades: dict[str, dict[str, float]] = defaultdict(dict)
+    try:
+        for query, document, grade in map(str.split, lines(path)):
+            if float(grade) > 0:
+                grades[query][document] = float(grade)
+    except ValueError as error:
+        raise Unusable(f"each line of {path} must be a query, a document and a grade ({error})") from error
+    return grades
+
+
+def gain(grades: Iterable[float]) -> float:
+    return sum(grade / math.log2(rank + 2) for rank, grade in zip(range(10), grades, strict=False))
+
+
+def run(work: Workspace) -> Iterator[Figure]:
+    documents, queries = (texts(work.options.judged / name) for name in FILES[:2])
+    grades, names = judgements(work.options.judged / FILES[2]), list(documents)
+    judged = [key for key in queries if key in grades]
+    if not judged:
+        raise Unusable(f"{FILES[2]} grades none of the queries; its first column must hold their ids")
+
+    def ndcg(key: str, ranking: Ranking) -> float:
+        ideal = gain(sorted(grades[key].values(), reverse=True))
+        return gain(grades[key].get(names[row], 0) for row, _ in ranking) / ideal
+
+    frame = work.frame(pa.table({"id": range(len(names)), "body": list(documents.values())}))
+    table, peer = work.load(frame), Pylance(work.load(frame).path)
+    table.build()
+    peer.build()
+    ours, theirs = ([side.top(queries[key]) for key in judged] for side in (table, peer))
+    for key, our_top, their_top in zip(judged, ours, theirs, strict=True):
+        check(f"top 10 of query {key}", our_top, their_top)
+    our_mean, their_mean = (mean(map(ndcg, judged, rankings)) for rankings in (ours, theirs))
+    note = f"higher is better; {len(judged)} queries on {len(names):,} documents"
+    yield Figure("nDCG@10", our_mean, "pylance", their_mean, unit="", note=note)
