@@ -13,6 +13,7 @@ export PATH := $(CACHE)/tools/bin:$(PATH)
 # These reach the demo as text, through the environment and never through a shell or Make.
 override DATA := $(value DATA)
 override QUERY := $(value QUERY)
+override COLUMN := $(value COLUMN)
 export DATA QUERY COLUMN
 
 OS := $(shell uname -s | tr A-Z a-z)

@@ -146,3 +146,13 @@ def test_a_closed_handle_is_an_exception(spark):
     call.close()
     with pytest.raises(Exception, match="is closed"):
         call.next()
+
+
+def test_a_panic_is_an_exception_and_spark_goes_on(spark):
+    jvm = spark._jvm
+    # A valid flatbuffer with no list of fields, on which Arrow's schema reader panics.
+    schema = jvm.io.lancet.shaded.protobuf.ByteString.copyFrom(bytes([8, 0, 0, 0, 4, 0, 4, 0, 4, 0, 0, 0]))
+    plan = jvm.io.lancet.proto.WritePlan.newBuilder().setStoredSchema(schema)
+    with pytest.raises(Exception, match="native code panicked: .*unwrap"):
+        jvm.io.lancet.spark.Engine.call(jvm.io.lancet.proto.Request.newBuilder().setWriteRows(plan))
+    assert spark.sql("SELECT lance_match(lower('Fox'), 'fox')").first()[0] is True

@@ -162,12 +162,10 @@ def test_char_and_varchar_are_stored_as_strings(db):
     assert db.dataset().schema.types == [pa.string(), pa.string(), pa.list_(pa.string()), pa.string()]
 
 
-def test_an_mllib_vector_can_be_stored(db):
-    db.spark.createDataFrame([(1, Vectors.dense([1.5, 2]))], ["id", "v"]).writeTo(db.t).using(
-        "lance"
-    ).create()
-    assert stored(db)["v"][0]["values"].as_py() == [1.5, 2]
-    assert db("SELECT v FROM {t}") == [(Vectors.dense([1.5, 2]),)]
+def test_an_mllib_vector_is_refused_with_the_fix(db):
+    frame = db.spark.createDataFrame([(1, Vectors.dense([1.5, 2]))], ["id", "v"])
+    with pytest.raises(Exception, match="column 'v'.*vector_to_array"):
+        frame.writeTo(db.t).using("lance").create()
 
 
 def test_a_value_that_does_not_fit_is_refused(by_path):

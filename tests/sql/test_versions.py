@@ -169,7 +169,7 @@ def test_an_old_version_is_searched_with_its_own_analyser(db):
 def test_a_path_without_a_table_says_so(by_path):
     with pytest.raises(Exception, match="no Lance table"):
         by_path.spark.read.format("lance").load(by_path.path)
-    by_path.fails("SELECT * FROM {t}", by_path.path)
+    by_path.fails("SHOW INDEXES IN {t}", "no Lance table", by_path.path)
 
 
 def test_a_frame_sees_what_another_writer_commits(by_path):

@@ -3,6 +3,8 @@
 mod namespace;
 mod tables;
 
+use std::collections::HashSet;
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use lance_namespace::models::{
@@ -13,7 +15,7 @@ use lance_namespace::models::{
 pub use self::namespace::Namespace;
 pub use self::tables::{declare, drop_table, load_table, locate, rename_table, undeclare};
 use crate::error::{Kind, required};
-use crate::proto::{CreateNamespace, Drop, Name, Names, Properties};
+use crate::proto::{CreateNamespace, Drop, LoadTable, Name, Names, Properties};
 use crate::{Error, Result};
 
 /// Collects a listing, page by page.
@@ -60,17 +62,30 @@ pub async fn list_tables(name: Name) -> Result<Names> {
     describe_namespace(name.clone()).await?;
     let id = &namespace.id(&name.parts);
     let client = namespace.client()?;
-    all_pages(|page_token| async move {
-        let request = ListTablesRequest {
-            id: Some(id.clone()),
-            page_token,
-            include_declared: Some(false),
-            ..Default::default()
-        };
-        let page = client.list_tables(request).await?;
-        Ok((page.tables, page.page_token))
-    })
-    .await
+    let list = |declared_too: bool| {
+        all_pages(move |page_token| async move {
+            let request = ListTablesRequest {
+                id: Some(id.clone()),
+                page_token,
+                include_declared: Some(declared_too),
+                ..Default::default()
+            };
+            let page = client.list_tables(request).await?;
+            Ok((page.tables, page.page_token))
+        })
+    };
+    let mut tables = list(false).await?;
+    if namespace.is_directory {
+        // Lance takes a table in a nested folder for one that was declared and never written.
+        let written: HashSet<_> = tables.names.iter().cloned().collect();
+        for table in list(true).await?.names.into_iter().filter(|table| !written.contains(table)) {
+            let full = Name { parts: [name.parts.clone(), vec![table.clone()]].concat(), ..name.clone() };
+            if load_table(LoadTable { name: Some(full), ..LoadTable::default() }).await.is_ok() {
+                tables.names.push(table);
+            }
+        }
+    }
+    Ok(tables)
 }
 
 pub async fn describe_namespace(name: Name) -> Result<Properties> {

@@ -66,7 +66,7 @@ impl Program {
         let mut options = Options::new("read options", &spec.options)?;
         if options.text("nearest").or(options.text("fullTextQuery")).is_some() {
             return Err(Error::unsupported(
-                "the read options 'nearest' and 'fullTextQuery' are not supported; use VECTOR_SEARCH or lance_match",
+                "the read options 'nearest' and 'fullTextQuery' are not supported; search text with lance_match",
             ));
         }
         let mut settings = Settings::of(spec.settings.as_ref())?;

@@ -157,7 +157,7 @@ impl Query {
         let refuse = |problem: String| Error::invalid(format!("{}: {problem}", function(kind)));
         if self.leaves.len() == MAX_SEARCHES {
             return Err(refuse(format!(
-                "one scan takes at most {MAX_SEARCHES} searches; use SEARCH_JOIN for a table of queries"
+                "one scan takes at most {MAX_SEARCHES} searches; put their words into fewer queries"
             )));
         }
         let options = SearchOptions::of(search)?;

@@ -32,6 +32,7 @@ pub async fn commit_after(
     transaction: Transaction,
 ) -> Result<bool> {
     let inner = storage::commit_handler(table).await?;
+    log::debug!("committing version {} of {}", checked + 1, storage::printable(&table.uri));
     let handler = Arc::new(OnlyVersion { inner, version: checked + 1, overtaken: AtomicBool::new(false) });
     match Box::pin(builder.with_commit_handler(handler.clone()).execute(transaction))
         .await

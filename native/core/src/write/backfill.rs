@@ -68,9 +68,9 @@ pub async fn backfill(snapshot: &Snapshot, what: Backfill<'_>, port: &Port) -> R
         if what.add { all_added(snapshot, operations, &stored)? } else { all_updated(operations) };
     if !matches!(&operation, Operation::Update { updated_fragments, .. } if updated_fragments.is_empty()) {
         let read = Snapshot::open_for_commit(&snapshot.table).await?;
-        CommitBuilder::new(read.dataset.clone())
-            .execute(Transaction::new_from_version(read.version(), operation))
-            .await?;
+        let transaction = Transaction::new_from_version(read.version(), operation);
+        let committed = CommitBuilder::new(read.dataset.clone()).execute(transaction).await;
+        committed.map_err(|error| super::explain_conflict(error.into()))?;
     }
     Ok(())
 }

@@ -14,8 +14,9 @@ use super::plan::write_params;
 use super::task::Sink;
 use super::{new_fragments, operations};
 use crate::error::{Kind, required};
+use crate::proto::alteration::{self, SetProperty};
 use crate::proto::write_plan::Mode;
-use crate::proto::{Epoch, FinishWrite, TableRef, WritePlan};
+use crate::proto::{AlterTable, Alteration, Epoch, FinishWrite, TableRef, WritePlan};
 use crate::runtime::runtime;
 use crate::table::commit::{commit_after, on_latest, operations_since, transaction_at};
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, storage};
@@ -121,12 +122,26 @@ async fn try_commit(request: &FinishWrite) -> Result<()> {
     } else {
         builder().execute(transaction).await.map(drop).map_err(Error::from)
     };
-    committed.map_err(|error| match error.kind {
-        Kind::Conflict => error.context(
-            "another writer changed the table first, so nothing was committed; run the statement again",
-        ),
-        _ => error,
-    })
+    committed.map_err(super::explain_conflict)?;
+    if plan.mode() == Mode::Replace {
+        forget_properties(&snapshot, plan).await;
+    }
+    Ok(())
+}
+
+/// Lance's overwrite can only add properties. The rows are committed, so this must not fail the write.
+async fn forget_properties(replaced: &Snapshot, plan: &WritePlan) {
+    let old = replaced.dataset.config().keys().filter(|key| !plan.properties.contains_key(*key));
+    let unset = |key: &String| Alteration {
+        column: None,
+        kind: Some(alteration::Kind::Property(SetProperty { key: key.clone(), value: None })),
+    };
+    let alterations: Vec<_> = old.map(unset).collect();
+    if !alterations.is_empty()
+        && let Err(error) = super::alter(AlterTable { table: plan.table.clone(), alterations }).await
+    {
+        log::warn!("the replaced table's properties remain: {error}");
+    }
 }
 
 /// For a write that depends on which rows were absent.

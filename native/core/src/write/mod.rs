@@ -16,8 +16,18 @@ pub use self::backfill::{Backfill, backfill, backfill_rows};
 pub use self::commit::{abort, commit};
 pub use self::plan::{plan, stage};
 pub use self::task::write_rows;
-use crate::Result;
+use crate::error::Kind;
 use crate::proto::Written;
+use crate::{Error, Result};
+
+fn explain_conflict(error: Error) -> Error {
+    match error.kind {
+        Kind::Conflict => error.context(
+            "another writer changed the table first, so nothing was committed; run the statement again",
+        ),
+        _ => error,
+    }
+}
 
 fn encode(transaction: &Transaction) -> Result<Vec<u8>> {
     Ok(pb::Transaction::try_from(transaction)?.encode_to_vec())

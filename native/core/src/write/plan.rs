@@ -56,6 +56,11 @@ pub fn write_params(plan: &WritePlan) -> Result<WriteParams> {
 }
 
 pub fn stored_schema(plan: &WritePlan) -> Result<Schema> {
+    // Looked at only now, because Spark gives a new table's write options after it has staged it.
+    let large_types = Options::new("write options", &plan.options)?.flag("use_large_var_types")?;
+    if large_types == Some(true) && matches!(plan.mode(), Mode::Create | Mode::Replace) {
+        return types::stored_schema(&plan.fields, &plan.properties, true);
+    }
     Ok(fb_to_schema(arrow::ipc::root_as_schema(&plan.stored_schema).map_err(Error::internal)?))
 }
 
@@ -169,9 +174,7 @@ async fn with_new_schema(request: &StageTable, name: &Name, mode: Mode) -> Resul
             properties.insert(key.to_string(), default.clone());
         }
     }
-    let large_types =
-        Options::new("write options", &name.options)?.flag("use_large_var_types")?.unwrap_or(false);
-    let schema = types::stored_schema(&request.fields, &properties, large_types)?;
+    let schema = types::stored_schema(&request.fields, &properties, false)?;
     if let Some(field) = schema.fields.iter().find(|field| lance_core::is_system_column(field.name())) {
         return Err(Error::invalid(format!(
             "Lance reserves the column name '{}'; give it another with AS",

@@ -81,7 +81,8 @@ async fn write_files(plan: WritePlan, batches: SendableRecordBatchStream) -> Res
 }
 
 pub async fn write_rows(plan: WritePlan, port: &Port) -> Result<Written> {
-    let converter = Converter::new(&plan.fields, Arc::new(stored_schema(&plan)?))?;
+    // A DELETE sends no rows, and must work beside a column that cannot be converted.
+    let converter = Converter::new(&plan.fields, Arc::new(stored_schema(&plan)?));
     let snapshot = if plan.mode() == Mode::Change {
         Some(Snapshot::open(required(plan.table.as_ref())?).await?)
     } else {
@@ -106,7 +107,7 @@ pub async fn write_rows(plan: WritePlan, port: &Port) -> Result<Written> {
                     Some(sink) => sink,
                     closed => closed.insert(Sink::open(&plan)?),
                 };
-                sink.send(converter.batch(rows)?).await?;
+                sink.send(converter.as_ref().map_err(Error::clone)?.batch(rows)?).await?;
             }
         }
     }

@@ -36,18 +36,21 @@ object BindScores {
 
   private final class Binder(read: AttributeSet, lineage: Lineage) {
     def bind(plan: LogicalPlan, scope: Scope): LogicalPlan = plan match {
-      case relation: DataSourceV2Relation =>
-        scoreOf(relation).filter(read.contains).fold(plan)(scored(relation, _, scope))
+      case _ if namesTable(plan) =>
+        plan.collectFirst { case relation: DataSourceV2Relation => relation }
+          .flatMap(relation => scoreOf(relation).filter(read.contains).map(scored(plan, relation, _, scope)))
+          .getOrElse(plan)
       case filter: Filter =>
         filter.mapChildren(bind(_, searchesIn(filter.condition).map((_, filter.child)) ::: scope))
-      case alias: SubqueryAlias if namesTable(alias) => alias.mapChildren(bind(_, scope))
+      
       // Filters above these are HAVING, or belong to an outer query.
       case _: SubqueryAlias | _: Aggregate | _: Union | _: Distinct | _: CTERelationDef =>
         plan.mapChildren(bind(_, Nil))
       case _ => plan.mapChildren(bind(_, scope))
     }
 
-    private def scored(relation: DataSourceV2Relation, score: Attribute, scope: Scope): LogicalPlan = {
+    /** `named` is the relation with its aliases. A projection below them would hide its metadata columns. */
+    private def scored(named: LogicalPlan, relation: DataSourceV2Relation, score: Attribute, scope: Scope): LogicalPlan = {
       val searches = scope.flatMap { case (search, input) =>
         val columns = search.columns
           .flatMap(lineage.of(_, Seq(input)))
@@ -69,12 +72,8 @@ object BindScores {
         relation.output.filter(_.exprId != score.exprId)
       }
       val (widened, value) = Sink.hide(others, HiddenColumn.newBuilder.setScore(sum))
-      Project(
-        relation.output.map(column =>
-          if (column.exprId == score.exprId) Alias(value, Name)(score.exprId) else column
-        ),
-        widened
-      )
+      val renamed = named.output.map(column => if (column.exprId == score.exprId) Alias(value, Name)(score.exprId, column.qualifier) else column)
+      Project(renamed, named.transformUp { case _: DataSourceV2Relation => widened })
     }
   }
 }

@@ -6,7 +6,8 @@ import io.lancet.proto.Tasks
 import io.lancet.spark.Bridge
 import org.apache.spark.sql.{SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.FunctionIdentifier
-import org.apache.spark.sql.internal.SQLConf
+import org.apache.spark.sql.catalyst.util.DateTimeUtils
+import org.apache.spark.unsafe.types.UTF8String
 
 class CatalystBridge extends Bridge {
   override def inject(extensions: SparkSessionExtensions): Unit = {
@@ -14,8 +15,9 @@ class CatalystBridge extends Bridge {
     extensions.injectParser((session, next) => new Parser(session, next))
     extensions.injectResolutionRule(_ => Guarded("catalog-qualified functions", Functions.resolveQualified))
     extensions.injectPostHocResolutionRule(_ => Guarded("search", plan => BindScores(BindAnalysers(plan))))
-    extensions.injectPostHocResolutionRule(_ =>
-      Guarded("conflict checks for insert-only MERGE", GuardInserts.apply)
+    extensions.injectResolutionRule(_ => Guarded("time travel by read option", Travel.apply))
+    // Spark rewrites MERGE after the last hook of its analyser.
+    extensions.injectPlanNormalizationRule(_ => Guarded("conflict checks for insert-only MERGE", GuardInserts.apply)
     )
     extensions.injectOptimizerRule(_ => Guarded("search pushdown", PushSearches.apply))
     extensions.injectPlannerStrategy(_ => GatherStrategy)
@@ -31,7 +33,7 @@ class CatalystBridge extends Bridge {
   override def locations(affinities: Array[Long]): Array[Array[String]] = Jobs.locations(affinities)
 
   override def sessionSettings(prefix: String): JMap[String, String] =
-    toJava(SQLConf.get.getAllConfs.collect {
+    toJava(SparkSession.active.conf.getAll.collect {
       case (key, value) if key.startsWith(prefix) => key.stripPrefix(prefix) -> value
     })
 
@@ -44,6 +46,13 @@ class CatalystBridge extends Bridge {
       .map(sessionSettings)
       .foreach(_.forEach((key, value) => settings.put("fs.s3a." + key, value)))
     settings
+  }
+
+  override def timestampMicros(text: String): Long = {
+    val zone = DateTimeUtils.getZoneId(SparkSession.active.conf.get("spark.sql.session.timeZone"))
+    DateTimeUtils.stringToTimestamp(UTF8String.fromString(text), zone).getOrElse {
+      throw new IllegalArgumentException(s"timestampAsOf must be a time such as '2026-01-31 12:00:00', not '$text'")
+    }
   }
 
   override def toJava(map: Map[String, String]): JMap[String, String] = {

@@ -1,7 +1,7 @@
 package io.lancet.spark.catalyst
 
 import io.lancet.proto.{Request, RunStatement, Statement}
-import io.lancet.spark.{Engine, LancetCatalog, Types}
+import io.lancet.spark.{Engine, LancetCatalog, ParserBase, Types}
 import org.apache.spark.sql.{Row, SparkSession}
 import org.apache.spark.sql.catalyst.{CatalystTypeConverters, FunctionIdentifier, TableIdentifier}
 import org.apache.spark.sql.catalyst.expressions.{Attribute, AttributeReference, Expression}
@@ -17,7 +17,7 @@ import org.slf4j.LoggerFactory
  *
  * `next` is a plain field, because Iceberg finds its own parser by walking such fields.
  */
-abstract class StatementParser(session: SparkSession, next: ParserInterface) extends ParserInterface {
+abstract class StatementParser(session: SparkSession, next: ParserInterface) extends ParserBase {
   private val guard = new Guard("its statements")
 
   protected def ours(text: String): Option[LogicalPlan] =

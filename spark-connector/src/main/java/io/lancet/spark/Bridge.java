@@ -66,5 +66,8 @@ public abstract class Bridge {
   /** The active session's {@code fs.s3a.*} settings. */
   public abstract Map<String, String> hadoopSettings();
 
+  /** Reads a time as SQL would, in the session's time zone. */
+  public abstract long timestampMicros(String text);
+
   public abstract Map<String, String> toJava(scala.collection.immutable.Map<String, String> map);
 }

@@ -8,7 +8,6 @@ import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.connector.catalog.functions.BoundFunction;
 import org.apache.spark.sql.connector.catalog.functions.ScalarFunction;
 import org.apache.spark.sql.connector.catalog.functions.UnboundFunction;
-import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructField;
@@ -58,11 +57,7 @@ public final class CatalogFunction implements UnboundFunction, ScalarFunction<Bo
 
   @Override
   public DataType resultType() {
-    return name.equals("lance_highlight")
-        ? DataTypes.StringType
-        : name.equals("lance_tokenize")
-            ? new ArrayType(DataTypes.StringType, false)
-            : DataTypes.BooleanType;
+    return DataTypes.BooleanType;
   }
 
   @Override

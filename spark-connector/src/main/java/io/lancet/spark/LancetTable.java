@@ -67,10 +67,18 @@ public final class LancetTable
   }
 
   static LancetTable load(Name name) {
-    return new LancetTable(
-        name,
-        Engine.call(Request.newBuilder().setLoadTable(LoadTable.newBuilder().setName(name)))
-            .getTable());
+    LoadTable.Builder load = LoadTable.newBuilder().setName(name);
+    String time = new CaseInsensitiveStringMap(name.getOptionsMap()).get("timestampAsOf");
+    if (time != null) {
+      load.setTimestampMicros(Bridge.get().timestampMicros(time));
+    }
+    return new LancetTable(name, Engine.call(Request.newBuilder().setLoadTable(load)).getTable());
+  }
+
+  /** This table, or the version of it that read options ask for. */
+  public LancetTable at(CaseInsensitiveStringMap options) {
+    boolean travels = Stream.of("version", "versionAsOf", "timestampAsOf", "branch").anyMatch(options::containsKey);
+    return travels && !current.getHistorical() ? load(name.toBuilder().putAllOptions(options).build()) : this;
   }
 
   /** The version that was loaded or last scanned. */
@@ -119,11 +127,7 @@ public final class LancetTable
 
   @Override
   public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
-    boolean travels =
-        !current.getHistorical() && Stream.of("version", "branch").anyMatch(options::containsKey);
-    TableRef version =
-        travels ? load(name.toBuilder().putAllOptions(options).build()).current : refreshed();
-    return new LancetScanBuilder(name(), version, schema, options);
+    return new LancetScanBuilder(name(), at(options).refreshed(), schema, options);
   }
 
   @Override

@@ -12,6 +12,7 @@ import java.util.Map;
 import java.util.stream.Collectors;
 import org.apache.spark.sql.catalyst.util.GenericArrayData;
 import org.apache.spark.sql.types.ArrayType;
+import org.apache.spark.sql.types.CharType;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.DayTimeIntervalType;
@@ -24,6 +25,7 @@ import org.apache.spark.sql.types.NullType;
 import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.types.UserDefinedType;
+import org.apache.spark.sql.types.VarcharType;
 import org.apache.spark.unsafe.types.UTF8String;
 import scala.Tuple2;
 
@@ -109,7 +111,9 @@ public final class Types {
   private static Field.Builder toField(String name, DataType type, boolean nullable) {
     SqlType.Builder sql = SqlType.newBuilder();
     if (type instanceof UserDefinedType) {
-      return toField(name, ((UserDefinedType<?>) type).sqlType(), nullable);
+      throw new UnsupportedOperationException("Lancet does not store column '" + name + "' of a user-defined type; turn an MLlib vector into an array with vector_to_array");
+    } else if (type instanceof VarcharType || type instanceof CharType) {
+      sql.setKind(SqlType.Kind.STRING);
     } else if (type instanceof DecimalType) {
       DecimalType decimal = (DecimalType) type;
       sql.setKind(SqlType.Kind.DECIMAL).setPrecision(decimal.precision()).setScale(decimal.scale());

@@ -1,0 +1,104 @@
+//! No input may make our own parsers panic. `LANCET_FUZZ` sets the number of rounds.
+
+use arrow::datatypes::{DataType, Field, Fields};
+use lancet_core::proto::search::Kind;
+use lancet_core::proto::{FtsGlobalStatistics, reply, request};
+use lancet_core::search::{Query, statistics::Weights};
+use lancet_core::types::unsafe_row;
+use prost::Message;
+use rand::prelude::*;
+
+use crate::engine::{self, invoke};
+use crate::table::{Table, rows, search};
+
+fn rounds() -> usize {
+    std::env::var("LANCET_FUZZ").map_or(5_000, |rounds| rounds.parse().unwrap())
+}
+
+fn mutated(original: &[u8], rng: &mut StdRng) -> Vec<u8> {
+    let mut bytes = original.to_vec();
+    for _ in 0..rng.random_range(1..4) {
+        let at = rng.random_range(0..bytes.len());
+        match rng.random_range(0..4) {
+            0 => bytes[at] = rng.random(),
+            1 => bytes[at] = *original.choose(rng).unwrap(),
+            2 => bytes.insert(at, *b"'\"`,=()-.\\\xff\0".choose(rng).unwrap()),
+            _ => bytes.truncate(at + 1),
+        }
+    }
+    bytes
+}
+
+/// Both outcomes must occur, or the mutations test nothing.
+fn assert_both(outcomes: impl Iterator<Item = bool>) {
+    assert_eq!(outcomes.collect::<std::collections::HashSet<_>>().len(), 2);
+}
+
+#[test]
+fn statements() {
+    let samples = [
+        "ALTER TABLE a.`b c` CREATE INDEX IF NOT EXISTS i USING fts (x.y) WITH (a = -1.5, b = 'é\\'', c = array('x', \"y\"))",
+        "/* /* c */ */ ALTER TABLE t CREATE TAG g AS OF BRANCH b VERSION 3;",
+        "VACUUM t RETAIN 1e3 HOURS DRY RUN -- why",
+        "ALTER TABLE t ADD COLUMNS a, b FROM v",
+    ];
+    let rng = &mut StdRng::seed_from_u64(1);
+    assert_both((0..rounds()).map(|_| {
+        let text =
+            String::from_utf8_lossy(&mutated(samples.choose(rng).unwrap().as_bytes(), rng)).into_owned();
+        match invoke(request::Kind::ParseStatement(text.clone())) {
+            reply::Kind::Failure(failure) => panic!("{text}: {failure:?}"),
+            reply => matches!(reply, reply::Kind::Statement(statement) if statement.error.is_none()),
+        }
+    }));
+}
+
+#[test]
+fn options() {
+    let sample = b"operator='AND', fuzziness=auto,prefix_length=2,max_expansions=9,boost=1.5";
+    let rng = &mut StdRng::seed_from_u64(2);
+    assert_both((0..rounds()).map(|_| {
+        let options = String::from_utf8_lossy(&mutated(sample, rng)).into_owned();
+        Query::default().add(&search(Kind::Match, &["body"], "größe 東京 x", &options)).is_ok()
+    }));
+}
+
+#[test]
+fn statistics() {
+    let sample = engine::prepare(&Table::create(&rows(0..3, "red fox"), 9, false).spec_for("fox red"))
+        .statistics
+        .unwrap()
+        .encode_to_vec();
+    let mut query = Query::default();
+    query.add(&search(Kind::Match, &["body"], "fox red", "")).unwrap();
+    let rng = &mut StdRng::seed_from_u64(3);
+    assert_both((0..rounds()).map(|_| {
+        FtsGlobalStatistics::decode(&*mutated(&sample, rng))
+            .is_ok_and(|message| Weights::read(&message, &query).is_ok())
+    }));
+}
+
+#[test]
+fn unsafe_rows() {
+    let entries = Field::new_struct(
+        "entries",
+        vec![Field::new("key", DataType::Int64, false), Field::new("value", DataType::Utf8, true)],
+        false,
+    );
+    let fields = Fields::from(vec![
+        Field::new("m", DataType::Map(entries.into(), false), true),
+        Field::new("d", DataType::Decimal128(38, 0), true),
+    ]);
+    // The row (map(7, 'a'), 5), word by word.
+    let words: [u64; 12] = [0, 24 << 32 | 64, 88 << 32 | 1, 24, 1, 0, 7, 1, 0, 24 << 32 | 1, 97, 5];
+    let sample: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+    let shown = |column: &arrow::array::ArrayRef| arrow::util::display::array_value_to_string(column, 0).unwrap();
+    assert_eq!(
+        unsafe_row::columns(&[&sample], &fields).unwrap().iter().map(shown).collect::<Vec<_>>(),
+        ["{7: a}", "5"]
+    );
+    let rng = &mut StdRng::seed_from_u64(4);
+    assert_both(
+        (0..rounds()).map(|_| unsafe_row::columns(&[&mutated(&sample, rng), &sample], &fields).is_ok()),
+    );
+}
