@@ -1,8 +1,9 @@
 import itertools
 
-import launch
 import pytest
 from support import Db
+
+import launch
 
 NUMBERS = itertools.count()
 

@@ -14,7 +14,8 @@ needs_35 = pytest.mark.skipif(SPARK < (3, 5), reason="Spark 3.4 lacks it")
 needs_40 = pytest.mark.skipif(SPARK < (4, 0), reason="Spark 3 lacks it")
 
 # The default analyser leaves these as they are, so that `split` is an independent tokenizer.
-WORDS = "oak elm ash fir yew fox hen jay owl cat dog ant red tan blue pink gold iron salt sand".split()
+WORDS = ["oak", "elm", "ash", "fir", "yew", "fox", "hen", "jay", "owl", "cat"]
+WORDS += ["dog", "ant", "red", "tan", "blue", "pink", "gold", "iron", "salt", "sand"]
 
 
 def corpus(rows, seed):

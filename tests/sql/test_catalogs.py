@@ -132,9 +132,16 @@ def test_tables_at_the_root_are_folders(catalog, tmp_path):
     assert lance.dataset(tmp_path / "ours.lance").to_table().to_pylist() == [{"id": 2}]
     for name in ["ours", "theirs"]:
         sql(f"DROP TABLE {{t}}.{name}")
-    assert (tables(sql), list(tmp_path.glob("*.lance"))) == ([], [])
+    assert tables(sql) == []
+    assert not sql.spark.catalog.tableExists(f"{sql.t}.ours")
+    assert [lance.dataset(tmp_path / f"{name}.lance").count_rows() for name in ["ours", "theirs"]] == [1, 1]
+    sql(f"CREATE TABLE {{t}}.theirs USING lance LOCATION '{tmp_path}/theirs.lance'")
     sql("CREATE TABLE {t}.ours USING lance AS SELECT 'again' name")
-    assert sql("SELECT * FROM {t}.ours") == [("again",)]
+    assert (sql("SELECT * FROM {t}.ours"), sql("SELECT * FROM {t}.theirs")) == ([("again",)], [(1,)])
+    lance.write_dataset(pa.table({"id": [1]}), tmp_path / "unlisted.lance")
+    for name in ["ours", "theirs", "unlisted"]:
+        sql(f"DROP TABLE {{t}}.{name} PURGE")
+    assert (tables(sql), list(tmp_path.glob("*.lance"))) == ([], [])
 
 
 def test_pylance_finds_a_table_by_its_name(catalog, tmp_path):

@@ -21,7 +21,10 @@ def test_the_main_job(db, tmp_path):
     assert db.index("num_segments = 4", name="Body_Idx") == [(4, "body_idx")]
     assert db.dataset().version == 2
 
-    top = "SELECT id, title, _score FROM {t} WHERE lance_match(body, 'owl gold') AND year >= 1960 ORDER BY _score DESC LIMIT 10"
+    top = (
+        "SELECT id, title, _score FROM {t} WHERE lance_match(body, 'owl gold') "
+        "AND year >= 1960 ORDER BY _score DESC LIMIT 10"
+    )
     expected = {i: score for i, score in bm25(documents, "owl gold").items() if i % 20 >= 10}
     found, jobs = db.tasks(top)
     assert [score for _, _, score in found] == close_to(sorted(expected.values(), reverse=True)[:10])

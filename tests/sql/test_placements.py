@@ -65,17 +65,20 @@ PLACEMENTS = [
     ("SELECT a.id, b.id FROM {t} a JOIN plain b ON a.body = b.body WHERE FOX[a.body]", False),
     ("SELECT id FROM (SELECT id, body FROM {t} WHERE year > 2005) WHERE FOX[body]", True),
     (
-        "WITH c AS (SELECT * FROM {t}) SELECT a.id FROM c a JOIN c b ON a.id = b.id WHERE FOX[a.body] AND HEN[b.body]",
+        "WITH c AS (SELECT * FROM {t}) SELECT a.id FROM c a JOIN c b ON a.id = b.id "
+        "WHERE FOX[a.body] AND HEN[b.body]",
         True,
     ),
     (
-        "WITH c AS (SELECT *, rand() AS r FROM {t}) SELECT a.id FROM c a JOIN c b ON a.id = b.id WHERE FOX[a.body]",
+        "WITH c AS (SELECT *, rand() AS r FROM {t}) SELECT a.id "
+        "FROM c a JOIN c b ON a.id = b.id WHERE FOX[a.body]",
         False,
     ),
     ("SELECT id FROM (SELECT * FROM {t} UNION ALL SELECT * FROM {t}) WHERE FOX[body]", True),
     ("SELECT id FROM plain WHERE id IN (SELECT id FROM {t} WHERE FOX[body])", True),
     (
-        "SELECT id FROM {t} a WHERE EXISTS (SELECT 1 FROM {t} b WHERE b.year = a.year AND HEN[b.body] AND FOX[a.body])",
+        "SELECT id FROM {t} a WHERE EXISTS (SELECT 1 FROM {t} b "
+        "WHERE b.year = a.year AND HEN[b.body] AND FOX[a.body])",
         False,
     ),
     ("SELECT id, (SELECT count(*) FROM {t} WHERE FOX[body]) FROM plain", True),
@@ -145,7 +148,8 @@ def test_a_cached_ranking_is_not_served_after_an_insert(db):
     [
         "SELECT id FROM ({a} UNION ALL {b}) WHERE lance_match(body, 'run')",
         "SELECT id FROM ({a} UNION {b}) WHERE lance_match(body, 'run') OR rand() < 0",
-        "WITH u AS ({a} UNION ALL {b}) SELECT id FROM (SELECT * FROM u LIMIT 9) WHERE lance_match(body, 'run')",
+        "WITH u AS ({a} UNION ALL {b}) SELECT id FROM (SELECT * "
+        "FROM u LIMIT 9) WHERE lance_match(body, 'run')",
     ],
 )
 def test_each_branch_of_a_union_keeps_its_analyser(db, shape):
@@ -162,7 +166,8 @@ def test_queries_as_parameters_columns_and_names(docs):
     assert docs.ids("lance.lance_multi_match('fox', 'body', body)") == foxes
     assert docs.ids("lance_match(body, (SELECT max(q) FROM VALUES ('fox') AS v(q)))") == foxes
     per_row = docs(
-        "SELECT q, count(*) FROM {t}, VALUES ('fox'), ('the'), (NULL) AS v(q) WHERE lance_match(body, q) GROUP BY q"
+        "SELECT q, count(*) FROM {t}, VALUES ('fox'), ('the'), (NULL) AS v(q) "
+        "WHERE lance_match(body, q) GROUP BY q"
     )
     assert per_row == [("fox", len(foxes))]
 
@@ -209,14 +214,17 @@ def test_what_the_score_sums(docs):
     absorbed = docs.scores("lance_match(body, 'fox') AND (lance_match(body, 'hen') OR true)")
     assert absorbed == close_to({i: s + hen.get(i, 0) for i, s in fox.items()})
     outer = docs(
-        "SELECT id, s FROM (SELECT *, _score AS s FROM {t} WHERE lance_match(body, 'fox')) WHERE lance_match(body, 'hen')"
+        "SELECT id, s FROM (SELECT *, _score AS s FROM {t} "
+        "WHERE lance_match(body, 'fox')) WHERE lance_match(body, 'hen')"
     )
     joined = docs(
-        "SELECT a.id, a._score FROM {t} a JOIN {t} b ON a.id = b.id AND lance_match(a.body, 'hen') WHERE lance_match(a.body, 'fox')"
+        "SELECT a.id, a._score FROM {t} a JOIN {t} b ON a.id = b.id "
+        "AND lance_match(a.body, 'hen') WHERE lance_match(a.body, 'fox')"
     )
     assert dict(outer) == dict(joined) == close_to({i: s for i, s in fox.items() if i in hen})
     each = docs(
-        "SELECT a.id, a._score, b._score FROM {t} a JOIN {t} b ON a.id = b.id WHERE lance_match(a.body, 'fox') AND lance_match(b.body, 'hen')"
+        "SELECT a.id, a._score, b._score FROM {t} a JOIN {t} b ON a.id = b.id "
+        "WHERE lance_match(a.body, 'fox') AND lance_match(b.body, 'hen')"
     )
     assert {i: (a, b) for i, a, b in each} == {i: close_to((s, hen[i])) for i, s in fox.items() if i in hen}
     assert docs.one(
@@ -239,7 +247,10 @@ def test_orders_limits_and_offsets(docs, db, route, adaptive):
     assert docs(f"{query} OFFSET 9") == ranked[9:]
     assert "top 11 by _score with ties" in docs.plan(f"{query} LIMIT 7 OFFSET 4")
     assert f"route: {route}" in docs.plan(f"{query} LIMIT 7")
-    twice = f"WITH r AS ({query.replace('SELECT id', 'SELECT id, _score')}) SELECT count(*) FROM r a JOIN r b USING (id) WHERE a._score = b._score"
+    twice = (
+        f"WITH r AS ({query.replace('SELECT id', 'SELECT id, _score')}) SELECT count(*) "
+        "FROM r a JOIN r b USING (id) WHERE a._score = b._score"
+    )
     assert docs.one(twice) == len(ranked)
     odd = [row for row in ranked if row[0] % 2]
     assert docs(query.replace("ORDER", "AND id % 2 = 1 ORDER") + " LIMIT 5") == odd[:5]

@@ -210,7 +210,8 @@ def test_old_postings_never_return(by_path, stable, rewrite):
         db.dataset().update({"body": "'new pear'"}, "id = 1")
     else:
         db(
-            "CREATE OR REPLACE TEMP VIEW v AS SELECT _rowaddr, _fragid, 'new pear' AS body FROM {t} WHERE id = 1"
+            "CREATE OR REPLACE TEMP VIEW v AS SELECT _rowaddr, _fragid, 'new pear' AS body "
+            "FROM {t} WHERE id = 1"
         )
         db("ALTER TABLE {t} UPDATE COLUMNS body FROM v")
     db("DELETE FROM {t} WHERE id = 2")
@@ -281,7 +282,8 @@ def test_languages(db, options, texts, query):
 
 def test_explain_searches_nothing_and_a_rare_word_is_broadcast(db):
     db(
-        "CREATE TABLE {t} AS SELECT id, concat(if(id = 7, 'rare ', 'common '), sha2(string(id), 512)) AS body FROM range(5000)"
+        "CREATE TABLE {t} AS SELECT id, concat(if(id = 7, 'rare ', 'common '), sha2(string(id), 512)) AS body "
+        "FROM range(5000)"
     )
     db.index()
     db.set("spark.sql.autoBroadcastJoinThreshold", "20k")

@@ -115,6 +115,16 @@ impl Options {
         self.take(name, allowed, |value| words.iter().copied().find(|word| word.eq_ignore_ascii_case(value)))
     }
 
+    /// Fails if one of lance-spark's options that we leave out is given.
+    pub fn refuse(&self, names: &[&str], advice: &str) -> Result<()> {
+        match names.iter().find(|name| self.entries.contains_key(&name.to_lowercase())) {
+            Some(name) => {
+                Err(Error::unsupported(format!("{}: option '{name}' is not supported; {advice}", self.owner)))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Fails if an option was not taken.
     pub fn finish(self) -> Result<()> {
         let Some(name) = self.entries.keys().next() else { return Ok(()) };

@@ -12,7 +12,7 @@ use parking_lot::RwLock;
 use tokio::task::JoinSet;
 
 use crate::cache::Cache;
-use crate::settings::Settings;
+use crate::settings::{CACHE_ADVICE, Settings};
 use crate::{Error, Result, proto};
 
 /// Lance's futures are deep, above all when unoptimised. Untouched stack costs no memory.
@@ -49,6 +49,11 @@ impl Runtime {
             unsafe { std::env::set_var("LANCE_CPU_THREADS", cores.to_string()) };
         }
         start_log()?;
+        for name in ["LANCE_INDEX_CACHE_SIZE", "LANCE_METADATA_CACHE_SIZE", "LANCE_ALLOCATOR_SIZE"] {
+            if std::env::var_os(name).is_some() {
+                log::warn!("{name} has no effect; {CACHE_ADVICE}");
+            }
+        }
         let tokio = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(cores.max(2))
             .thread_name("lancet")

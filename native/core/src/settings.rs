@@ -7,6 +7,8 @@ use log::LevelFilter;
 use crate::options::Options;
 use crate::{Result, proto};
 
+pub const CACHE_ADVICE: &str = "the caches are sized by spark.lancet.memory";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Execution {
     Auto,
@@ -29,7 +31,10 @@ impl Settings {
     pub fn parse(entries: &BTreeMap<String, String>, parallelism: u32) -> Result<Self> {
         let mut options = Options::new("spark.lancet settings", entries)?;
         let levels = "one of off, error, warn, info, debug, trace";
-        Ok(Self {
+        // The engine itself reads these two, to load this library.
+        options.text("native.library");
+        options.text("native.directory");
+        let settings = Self {
             memory: options.bytes("memory")?.unwrap_or(1 << 30).max(64 << 20),
             log_level: options
                 .take("log.level", levels, |level| level.parse().ok())?
@@ -42,7 +47,8 @@ impl Settings {
             driver_max_bytes: options.bytes("search.driverMaxBytes")?.unwrap_or(512 << 20),
             task_bytes: options.bytes("scan.taskBytes")?.unwrap_or(128 << 20).max(1),
             parallelism: parallelism.max(1) as usize,
-        })
+        };
+        options.finish().map(|()| settings)
     }
 
     pub fn of(settings: Option<&proto::Settings>) -> Result<Self> {

@@ -14,6 +14,7 @@ use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::proto::{Catalog, Name};
 use crate::runtime::runtime;
+use crate::settings::CACHE_ADVICE;
 use crate::table::storage;
 use crate::{Error, Result};
 
@@ -69,16 +70,22 @@ fn storage_options(options: &BTreeMap<String, String>) -> impl Iterator<Item = (
 }
 
 impl Namespace {
-    pub fn is_storage_option(key: &str) -> bool {
+    fn is_storage_option(key: &str) -> bool {
         let key = key.to_lowercase();
         STORAGE_KEYS.contains(&key.as_str()) || STORAGE_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
     }
 
-    /// A storage option that must never become a table property, which every reader can see.
-    pub fn is_secret_option(key: &str) -> bool {
-        let key = key.to_lowercase();
-        let credential = ["key", "token", "secret", "service_account"].iter().any(|word| key.contains(word));
-        key.starts_with("storage.") || credential && Self::is_storage_option(&key)
+    /// Refuses a credential as a table property, which every reader can see.
+    pub fn check_property(name: &str) -> Result<()> {
+        let key = name.to_lowercase();
+        let credential =
+            ["key", "key_id", "token", "secret", "service_account"].iter().any(|word| key.ends_with(word));
+        if key.starts_with("storage.") || credential && Self::is_storage_option(&key) {
+            return Err(Error::invalid(format!(
+                "'{name}' is a storage option, and every reader could see it as a property; set it on the catalog"
+            )));
+        }
+        Ok(())
     }
     pub async fn connect(name: &Name) -> Result<Arc<Self>> {
         let catalog = required(name.catalog.as_ref())?;
@@ -88,6 +95,7 @@ impl Namespace {
 
     async fn new(catalog: &Catalog) -> Result<Self> {
         let mut options = Options::new(format!("catalog '{}'", catalog.name), &catalog.options)?;
+        options.refuse(&["index_cache_backend", "metadata_cache_backend"], CACHE_ADVICE)?;
         let delimiter =
             options.text("parent_delimiter").filter(|text| !text.is_empty()).unwrap_or(".".to_string());
         let parent = options.text("parent").unwrap_or_default();
@@ -104,7 +112,7 @@ impl Namespace {
         let mut properties: HashMap<_, _> =
             catalog.options.iter().map(|(key, value)| (key.to_lowercase(), value.clone())).collect();
         if implementation == "dir" {
-            let root = storage::normalise(&options.text("root").unwrap_or(".".to_string()))?;
+            let root = namespace.root()?;
             let storage = namespace.storage(&root, &BTreeMap::new());
             properties.extend(storage.into_iter().map(|(key, value)| (format!("storage.{key}"), value)));
             properties.insert("root".to_string(), root);
@@ -164,6 +172,11 @@ impl Namespace {
         let mut storage = storage_options(&self.catalog.options).chain(storage_options(options)).collect();
         storage::add_hadoop_settings(uri, &self.catalog.hadoop, &mut storage);
         storage
+    }
+
+    /// Of a directory catalog.
+    pub fn root(&self) -> Result<String> {
+        storage::normalise(self.option("root").map_or(".", String::as_str))
     }
 
     pub fn option(&self, key: &str) -> Option<&String> {

@@ -15,6 +15,8 @@ use crate::table::{Snapshot, storage};
 use crate::{Error, Result};
 
 const BRANCH_PREFIX: &str = "branch_";
+/// Hides a folder at the root of a directory catalog, where any folder `<name>.lance` is a table.
+const DROPPED_MARKER: &str = ".lance-deregistered";
 
 /// A last part with a slash is a path, whatever the current namespace is.
 fn path_of(name: &Name) -> Option<&String> {
@@ -73,11 +75,11 @@ pub async fn load_table(request: LoadTable) -> Result<TableInfo> {
     let mut options = Options::new("read options", &name.options)?;
     let mut table = locate_branch(&name).await?;
     let version = request.version.or(options.text("version")).or(options.text("versionAsOf"));
-    if let Some(branch) = options.text("branch") {
-        if version.is_some() {
-            return Err(options.error("give 'branch' or 'version', not both"));
-        }
-        table.branch = Some(branch);
+    table.branch = options.text("branch").or(table.branch);
+    if version.is_some() && request.timestamp_micros.is_some()
+        || version.is_some() && name.options.keys().any(|key| key.eq_ignore_ascii_case("branch"))
+    {
+        return Err(options.error("give 'version' alone, not both it and 'branch' or 'timestampAsOf'"));
     }
     table.historical = version.is_some() || request.timestamp_micros.is_some() || table.branch.is_some();
     let latest = Snapshot::latest(&table).await?;
@@ -129,6 +131,18 @@ pub async fn declare(name: &Name, location: Option<&str>) -> Result<(TableRef, b
     let (_, parent) = required(name.parts.split_last())?;
     super::describe_namespace(Name { parts: parent.to_vec(), ..name.clone() }).await?;
     let id = Some(namespace.id(&name.parts));
+    if let Some(folder) = root_folder(&namespace, name)? {
+        let (store, path) = storage::folder(&folder).await?;
+        let marker = path.join(DROPPED_MARKER);
+        // The name has only this one place, so a dropped table is either taken back or removed.
+        match (store.exists(&marker).await?, location.map(storage::normalise).transpose()?) {
+            (true, None) => delete_files(&folder).await?,
+            (true, Some(location)) if location.trim_start_matches("file://") == folder.uri => {
+                store.delete(&marker).await?
+            }
+            _ => {}
+        }
+    }
     if let Some(location) = location {
         let location = registered_location(&namespace, location)?;
         client.register_table(RegisterTableRequest { id, location, ..Default::default() }).await?;
@@ -155,13 +169,23 @@ pub async fn declare(name: &Name, location: Option<&str>) -> Result<(TableRef, b
     }
 }
 
+/// Where a table at the root of a directory catalog is. `None` for any other name.
+fn root_folder(namespace: &Namespace, name: &Name) -> Result<Option<TableRef>> {
+    match &namespace.id(&name.parts)[..] {
+        [table] if namespace.is_directory => {
+            reference(namespace, name, &format!("{}/{table}.lance", namespace.root()?), None, None).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
 /// A directory catalog keeps locations relative to its root.
 fn registered_location(namespace: &Namespace, location: &str) -> Result<String> {
     let location = storage::normalise(location)?;
     if !namespace.is_directory {
         return Ok(location);
     }
-    let root = storage::normalise(namespace.option("root").map_or(".", String::as_str))?;
+    let root = namespace.root()?;
     let plain = |uri: &str| uri.trim_start_matches("file://").to_string();
     let inside = plain(&location).strip_prefix(&format!("{}/", plain(&root))).map(str::to_string);
     inside.ok_or_else(|| {
@@ -208,21 +232,25 @@ pub async fn drop_table(request: Drop) -> Result<()> {
         return delete_files(&table).await;
     }
     let namespace = Namespace::connect(&name).await?;
-    let id = namespace.id(&name.parts);
-    // At the root of a directory catalog, the folder itself is the table's entry.
-    let folder_is_entry = namespace.is_directory
-        && matches!(&id[..], [only] if table.uri.ends_with(".lance") && table.uri.contains(only.as_str()));
-    if !request.thorough && !folder_is_entry {
-        return deregister(&namespace, &name).await;
-    }
-    match namespace
-        .client()?
-        .drop_table(DropTableRequest { id: Some(id), ..Default::default() })
-        .await
-        .map_err(Error::from)
-    {
-        Err(error) if error.kind == Kind::NoTable && folder_is_entry => delete_files(&table).await,
-        dropped => dropped.map(drop),
+    let removed = match request.thorough {
+        true => namespace
+            .client()?
+            .drop_table(DropTableRequest { id: Some(namespace.id(&name.parts)), ..Default::default() })
+            .await
+            .map(drop)
+            .map_err(Error::from),
+        false => deregister(&namespace, &name).await,
+    };
+    // A folder at the root is a table with or without an entry in the catalog's manifest.
+    let at_root = root_folder(&namespace, &name)?.is_some();
+    match removed {
+        Err(error) if !at_root || error.kind != Kind::NoTable => Err(error),
+        _ if !at_root => Ok(()),
+        _ if request.thorough => delete_files(&table).await,
+        _ => {
+            let (store, folder) = storage::folder(&table).await?;
+            Ok(store.put(&folder.join(DROPPED_MARKER), b"").await.map(drop)?)
+        }
     }
 }
 

@@ -13,9 +13,9 @@ use crate::options::Options;
 use crate::proto::sql_type::Kind;
 use crate::proto::{Field, ReadScan, ScanSpec, Slice, SortKey, hidden_column};
 use crate::search::{Query, Searcher};
-use crate::settings::{Execution, Settings};
+use crate::settings::{CACHE_ADVICE, Execution, Settings};
 use crate::table::{Column, ROW_ADDRESS, Snapshot};
-use crate::{Error, Result};
+use crate::Result;
 
 /// A task finds no more than this many best rows by stored columns.
 const MAX_SORTED_ROWS: u64 = 100_000;
@@ -64,9 +64,12 @@ impl Program {
         let spec = required(task.spec.as_ref())?;
         let snapshot = Snapshot::open(required(spec.table.as_ref())?).await?;
         let mut options = Options::new("read options", &spec.options)?;
-        if options.text("nearest").or(options.text("fullTextQuery")).is_some() {
-            return Err(Error::unsupported(
-                "the read options 'nearest' and 'fullTextQuery' are not supported; search text with lance_match",
+        options.refuse(&["nearest", "fullTextQuery"], "search text with lance_match")?;
+        options.refuse(&["index_cache_size", "metadata_cache_size"], CACHE_ADVICE)?;
+        options.refuse(&["block_size"], "leave it out")?;
+        if options.flag("executor_credential_refresh")? == Some(false) {
+            return Err(options.error(
+                "executor_credential_refresh cannot be false; credentials that expire are always renewed",
             ));
         }
         let mut settings = Settings::of(spec.settings.as_ref())?;

@@ -70,10 +70,8 @@ pub async fn alter(request: AlterTable) -> Result<TableInfo> {
 
 fn property_change(snapshot: &Snapshot, property: &SetProperty) -> Result<Option<UpdateMapEntry>> {
     let SetProperty { key, value } = property.clone();
-    if Namespace::is_secret_option(&key) {
-        return Err(Error::invalid(format!(
-            "'{key}' is a storage option, and every reader could see it as a property; set it on the catalog"
-        )));
+    if value.is_some() {
+        Namespace::check_property(&key)?;
     }
     let Some(fixed) = [STABLE_ROW_IDS, FILE_FORMAT].into_iter().find(|fixed| key.eq_ignore_ascii_case(fixed))
     else {

@@ -27,6 +27,12 @@ const MAX_BATCH_BYTES: u64 = 256 << 20;
 pub fn write_params(plan: &WritePlan) -> Result<WriteParams> {
     let mut options = Options::new("write options", &plan.options)?;
     let mut properties = Options::new("table properties", &plan.properties)?;
+    options.refuse(
+        &["use_queued_write_buffer", "queue_depth"],
+        "leave it out, as writing always overlaps with the conversion of rows",
+    )?;
+    options
+        .refuse(&["lance.streaming.dedupe.lookback.versions"], "leave it out, as the look-back is fixed")?;
     let defaults = WriteParams::default();
     let format = |given: &mut Options| {
         given.take(FILE_FORMAT, "a Lance file format such as 2.1, STABLE or LEGACY", |name| {
@@ -161,11 +167,8 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
 
 async fn with_new_schema(request: &StageTable, name: &Name, mode: Mode) -> Result<WritePlan> {
     let mut properties = request.properties.clone();
-    properties.retain(|key, _| {
-        !ENGINE_PROPERTIES.contains(&key.as_str())
-            && !key.starts_with("option.")
-            && !Namespace::is_secret_option(key)
-    });
+    properties.retain(|key, _| !ENGINE_PROPERTIES.contains(&key.as_str()) && !key.starts_with("option."));
+    properties.keys().try_for_each(|key| Namespace::check_property(key))?;
     let namespace = Namespace::connect(name).await?;
     for key in [STABLE_ROW_IDS, FILE_FORMAT] {
         if let Some(default) =

@@ -92,7 +92,8 @@ fn unsafe_rows() {
     // The row (map(7, 'a'), 5), word by word.
     let words: [u64; 12] = [0, 24 << 32 | 64, 88 << 32 | 1, 24, 1, 0, 7, 1, 0, 24 << 32 | 1, 97, 5];
     let sample: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let shown = |column: &arrow::array::ArrayRef| arrow::util::display::array_value_to_string(column, 0).unwrap();
+    let shown =
+        |column: &arrow::array::ArrayRef| arrow::util::display::array_value_to_string(column, 0).unwrap();
     assert_eq!(
         unsafe_row::columns(&[&sample], &fields).unwrap().iter().map(shown).collect::<Vec<_>>(),
         ["{7: a}", "5"]

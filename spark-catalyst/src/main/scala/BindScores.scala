@@ -37,12 +37,13 @@ object BindScores {
   private final class Binder(read: AttributeSet, lineage: Lineage) {
     def bind(plan: LogicalPlan, scope: Scope): LogicalPlan = plan match {
       case _ if namesTable(plan) =>
-        plan.collectFirst { case relation: DataSourceV2Relation => relation }
+        plan
+          .collectFirst { case relation: DataSourceV2Relation => relation }
           .flatMap(relation => scoreOf(relation).filter(read.contains).map(scored(plan, relation, _, scope)))
           .getOrElse(plan)
       case filter: Filter =>
         filter.mapChildren(bind(_, searchesIn(filter.condition).map((_, filter.child)) ::: scope))
-      
+
       // Filters above these are HAVING, or belong to an outer query.
       case _: SubqueryAlias | _: Aggregate | _: Union | _: Distinct | _: CTERelationDef =>
         plan.mapChildren(bind(_, Nil))
@@ -50,7 +51,12 @@ object BindScores {
     }
 
     /** `named` is the relation with its aliases. A projection below them would hide its metadata columns. */
-    private def scored(named: LogicalPlan, relation: DataSourceV2Relation, score: Attribute, scope: Scope): LogicalPlan = {
+    private def scored(
+        named: LogicalPlan,
+        relation: DataSourceV2Relation,
+        score: Attribute,
+        scope: Scope
+    ): LogicalPlan = {
       val searches = scope.flatMap { case (search, input) =>
         val columns = search.columns
           .flatMap(lineage.of(_, Seq(input)))
@@ -72,7 +78,9 @@ object BindScores {
         relation.output.filter(_.exprId != score.exprId)
       }
       val (widened, value) = Sink.hide(others, HiddenColumn.newBuilder.setScore(sum))
-      val renamed = named.output.map(column => if (column.exprId == score.exprId) Alias(value, Name)(score.exprId, column.qualifier) else column)
+      val renamed = named.output.map(column =>
+        if (column.exprId == score.exprId) Alias(value, Name)(score.exprId, column.qualifier) else column
+      )
       Project(renamed, named.transformUp { case _: DataSourceV2Relation => widened })
     }
   }

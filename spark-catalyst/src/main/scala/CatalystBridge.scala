@@ -17,7 +17,8 @@ class CatalystBridge extends Bridge {
     extensions.injectPostHocResolutionRule(_ => Guarded("search", plan => BindScores(BindAnalysers(plan))))
     extensions.injectResolutionRule(_ => Guarded("time travel by read option", Travel.apply))
     // Spark rewrites MERGE after the last hook of its analyser.
-    extensions.injectPlanNormalizationRule(_ => Guarded("conflict checks for insert-only MERGE", GuardInserts.apply)
+    extensions.injectPlanNormalizationRule(_ =>
+      Guarded("conflict checks for insert-only MERGE", GuardInserts.apply)
     )
     extensions.injectOptimizerRule(_ => Guarded("search pushdown", PushSearches.apply))
     extensions.injectPlannerStrategy(_ => GatherStrategy)
@@ -51,7 +52,9 @@ class CatalystBridge extends Bridge {
   override def timestampMicros(text: String): Long = {
     val zone = DateTimeUtils.getZoneId(SparkSession.active.conf.get("spark.sql.session.timeZone"))
     DateTimeUtils.stringToTimestamp(UTF8String.fromString(text), zone).getOrElse {
-      throw new IllegalArgumentException(s"timestampAsOf must be a time such as '2026-01-31 12:00:00', not '$text'")
+      throw new IllegalArgumentException(
+        s"timestampAsOf must be a time such as '2026-01-31 12:00:00', not '$text'"
+      )
     }
   }
 

@@ -11,7 +11,8 @@ object Travel {
     case relation: DataSourceV2Relation if relation.table.isInstanceOf[LancetTable] =>
       val table = relation.table.asInstanceOf[LancetTable].at(relation.options)
       def columns = table.schema.map { field =>
-        val same = relation.output.find(column => column.name == field.name && column.dataType == field.dataType)
+        val same =
+          relation.output.find(column => column.name == field.name && column.dataType == field.dataType)
         same.getOrElse(AttributeReference(field.name, field.dataType, field.nullable, field.metadata)())
       }
       if (table eq relation.table) relation

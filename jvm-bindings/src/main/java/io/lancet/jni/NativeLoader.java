@@ -32,16 +32,17 @@ public final class NativeLoader {
       }
       loaded = true;
     } catch (IOException | UnsatisfiedLinkError e) {
+      boolean folderAtFault =
+          e instanceof IOException || String.valueOf(e.getMessage()).contains("failed to map");
+      String advice =
+          folderAtFault
+              ? ". If "
+                  + directory
+                  + " is mounted noexec or is full, set spark.lancet.native.directory to another"
+                  + " folder."
+              : "";
       throw new IllegalStateException(
-          "Lancet cannot load its native library on "
-              + platform()
-              + ": "
-              + e
-              + ". If "
-              + directory
-              + " is mounted noexec or is full, set spark.lancet.native.directory to another"
-              + " folder.",
-          e);
+          "Lancet cannot load its native library on " + platform() + ": " + e + advice, e);
     }
   }
 

@@ -77,8 +77,12 @@ public final class LancetTable
 
   /** This table, or the version of it that read options ask for. */
   public LancetTable at(CaseInsensitiveStringMap options) {
-    boolean travels = Stream.of("version", "versionAsOf", "timestampAsOf", "branch").anyMatch(options::containsKey);
-    return travels && !current.getHistorical() ? load(name.toBuilder().putAllOptions(options).build()) : this;
+    boolean travels =
+        Stream.of("version", "versionAsOf", "timestampAsOf", "branch")
+            .anyMatch(options::containsKey);
+    return travels && !current.getHistorical()
+        ? load(name.toBuilder().putAllOptions(options).build())
+        : this;
   }
 
   /** The version that was loaded or last scanned. */

@@ -111,7 +111,11 @@ public final class Types {
   private static Field.Builder toField(String name, DataType type, boolean nullable) {
     SqlType.Builder sql = SqlType.newBuilder();
     if (type instanceof UserDefinedType) {
-      throw new UnsupportedOperationException("Lancet does not store column '" + name + "' of a user-defined type; turn an MLlib vector into an array with vector_to_array");
+      throw new UnsupportedOperationException(
+          "Lancet does not store column '"
+              + name
+              + "' of a user-defined type; turn an MLlib vector into an array with"
+              + " vector_to_array");
     } else if (type instanceof VarcharType || type instanceof CharType) {
       sql.setKind(SqlType.Kind.STRING);
     } else if (type instanceof DecimalType) {

@@ -85,8 +85,8 @@ public final class LancetWrite implements DeltaWrite, DeltaBatchWrite, Streaming
 
   @Override
   public void commit(long epoch, WriterCommitMessage[] results) {
-    String query = info.options().getOrDefault("streamingQueryId", info.queryId());
-    commit(with(results).setEpoch(Epoch.newBuilder().setQueryId(query).setNumber(epoch)));
+    // Epochs are numbered by checkpoint, so only the checkpoint's own id can tell a replay.
+    commit(with(results).setEpoch(Epoch.newBuilder().setQueryId(info.queryId()).setNumber(epoch)));
   }
 
   /** Once a commit was tried, only that commit can know whether the files are in use. */
