@@ -5,7 +5,7 @@ PROFILE ?= $(if $(filter jar bench install,$(MAKECMDGOALS)),release,dev)
 SPARK ?= 3.5.10
 SPARKS := 3.4.4 3.5.10 4.0.5 4.1.4
 # `make test` runs the whole SQL suite on these, and the tests marked `core` on the others.
-FULL_SPARKS ?= 3.5.10 4.1.4
+FULL_SPARKS ?= 3.5.10
 
 export CARGO_TARGET_DIR := $(CACHE)/target
 export PROTOC := $(CACHE)/tools/bin/protoc

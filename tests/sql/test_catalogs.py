@@ -299,7 +299,12 @@ def test_a_store_that_fails_in_mid_write_gives_its_cause(catalog, store):
 def test_secrets_are_never_shown(catalog, store):
     sql = catalog(impl="dir", root=f"s3://{store.bucket}/root", **store.options("storage."))
     db = table(sql, "x")
-    db.create([(1, "fox")], properties=f"TBLPROPERTIES ('storage.secret_access_key' = '{SECRET}')")
+    refused = db.fails(
+        f"CREATE TABLE {{t}} (id INT) TBLPROPERTIES ('storage.secret_access_key' = '{SECRET}')",
+        "set it on the catalog",
+    )
+    assert SECRET not in str(refused)
+    db.create([(1, "fox")])
     search = "SELECT * FROM {t} WHERE lance_match(body, 'fox')"
     statements = [search, "INSERT INTO {t} VALUES (2, 'x')", "DELETE FROM {t} WHERE id = 1"]
     shown = [db.plan(f"{mode} {statement}") for statement in statements for mode in ["EXTENDED", "FORMATTED"]]

@@ -366,3 +366,23 @@ def test_pylance_searches_the_vector_indexes_that_we_build(by_path, method):
     for row in (5, 305, 650):
         nearest = {"column": "v", "q": vectors[row], "k": 1, "nprobes": 2, "refine_factor": 20}
         assert by_path.dataset().to_table(nearest=nearest, fast_search=True)["id"].to_pylist() == [row]
+
+
+@pytest.mark.parametrize("compactor", ["lancet", "pylance"])
+@pytest.mark.parametrize(
+    ("method", "column", "options", "condition"), [*SCALAR_INDEXES, ("fts", "body", "", "")]
+)
+def test_a_plain_compaction_after_a_deferred_one(by_path, compactor, method, column, options, condition):
+    db, condition = by_path, condition or "lance_match(body, 'word3')"
+    db.create(columns=TYPED)
+    db.append(typed(range(40)), max_row_per_file=10)
+    expected = db.ids(condition)
+    db(f"ALTER TABLE {{t}} CREATE INDEX i USING {method} ({column}) WITH (num_segments = 1)")
+    db("OPTIMIZE {t} WITH (target_rows_per_fragment = 20, defer_index_remap = true)")
+    db("OPTIMIZE {t}") if compactor == "lancet" else db.dataset().optimize.compact_files()
+    assert (len(db.dataset().get_fragments()), db.ids(condition)) == (1, expected)
+    if method != "fts":
+        db(f"ALTER TABLE {{t}} CREATE INDEX i USING {method} ({column})")
+        assert "scalar index: i" in db.plan(f"SELECT id FROM {{t}} WHERE {condition}")
+    elif compactor == "lancet":
+        assert sorted(db.dataset().to_table(full_text_query="word3")["id"].to_pylist()) == expected

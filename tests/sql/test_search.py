@@ -282,7 +282,8 @@ def test_languages(db, options, texts, query):
 
 def test_explain_searches_nothing_and_a_rare_word_is_broadcast(db):
     db(
-        "CREATE TABLE {t} AS SELECT id, concat(if(id = 7, 'rare ', 'common '), sha2(string(id), 512)) AS body "
+        "CREATE TABLE {t} AS SELECT id, concat(if(id = 7, 'rare ', 'common '), "
+        "sha2(string(id), 512)) AS body "
         "FROM range(5000)"
     )
     db.index()

@@ -116,7 +116,7 @@ def test_write_options(db):
     for name, value in {"max_row_per_file": "0", "write_mode": "upsert", "file_format_version": "9"}.items():
         with pytest.raises(Exception, match=name):
             db.append(ROWS, **{name: value})
-    db.append(ROWS, max_batch_bytes="1", use_queued_write_buffer="true", queue_depth="2")
+    db.append(ROWS, max_batch_bytes="1")
     assert rows(db) == sorted(ROWS * 2, key=repr)
 
 

@@ -36,8 +36,7 @@ pub fn runtime() -> Result<&'static Runtime> {
 pub fn configure(request: &proto::Configure) -> Result<()> {
     let settings = Settings::parse(&request.settings, request.cores)?;
     RUNTIME.get_or_try_init(|| Runtime::new(&settings))?;
-    log::set_max_level(settings.log_level);
-    Ok(())
+    set_log(settings.log_level)
 }
 
 impl Runtime {
@@ -48,7 +47,7 @@ impl Runtime {
             // threads exist, and the JVM reads its own copy of the environment, taken at start-up.
             unsafe { std::env::set_var("LANCE_CPU_THREADS", cores.to_string()) };
         }
-        start_log()?;
+        set_log(settings.log_level)?;
         for name in ["LANCE_INDEX_CACHE_SIZE", "LANCE_METADATA_CACHE_SIZE", "LANCE_ALLOCATOR_SIZE"] {
             if std::env::var_os(name).is_some() {
                 log::warn!("{name} has no effect; {CACHE_ADVICE}");
@@ -88,17 +87,23 @@ fn new_session(memory: u64) -> Arc<Session> {
     Arc::new(Session::new(3 * twentieth, twentieth, Arc::default()))
 }
 
-fn start_log() -> Result<()> {
+fn set_log(level: log::LevelFilter) -> Result<()> {
+    static HANDLE: OnceCell<Option<log4rs::Handle>> = OnceCell::new();
+    // A program that embeds this library may have a logger already, and then keeps it.
+    match HANDLE.get_or_try_init(|| log_config(level).map(|config| log4rs::init_config(config).ok()))? {
+        Some(handle) => handle.set_config(log_config(level)?),
+        None => log::set_max_level(level),
+    }
+    Ok(())
+}
+
+fn log_config(level: log::LevelFilter) -> Result<Config> {
     let pattern = PatternEncoder::new("{d(%y/%m/%d %H:%M:%S)} {l} {t}: {m}{n}");
     let stderr = ConsoleAppender::builder().target(Target::Stderr).encoder(Box::new(pattern)).build();
-    let config = Config::builder()
+    Config::builder()
         .appender(Appender::builder().build("stderr", Box::new(stderr)))
-        // `log::set_max_level` does the filtering, so that the level can change.
-        .build(Root::builder().appender("stderr").build(log::LevelFilter::Trace))
-        .map_err(Error::internal)?;
-    // A program that embeds this library may have a logger already, and then keeps it.
-    let _ = log4rs::init_config(config);
-    Ok(())
+        .build(Root::builder().appender("stderr").build(level))
+        .map_err(Error::internal)
 }
 
 /// Runs `work` on any worker thread, and cancels it if this future is dropped.

@@ -246,7 +246,8 @@ pub async fn drop_table(request: Drop) -> Result<()> {
     match removed {
         Err(error) if !at_root || error.kind != Kind::NoTable => Err(error),
         _ if !at_root => Ok(()),
-        _ if request.thorough => delete_files(&table).await,
+        Ok(()) if request.thorough => Ok(()),
+        Err(_) if request.thorough => delete_files(&table).await,
         _ => {
             let (store, folder) = storage::folder(&table).await?;
             Ok(store.put(&folder.join(DROPPED_MARKER), b"").await.map(drop)?)

@@ -9,6 +9,9 @@ use lance::dataset::optimize::{
     CompactionMetrics, CompactionOptions, CompactionTask, commit_compaction, plan_compaction,
 };
 
+use lance::index::DatasetIndexExt;
+use lance_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
+
 use crate::call::{Port, Route, Task};
 use crate::error::{Kind, required};
 use crate::index::{Index, merge_segments};
@@ -85,7 +88,11 @@ pub async fn optimize(
     options: Options,
     port: &Port,
 ) -> Result<(CompactionMetrics, Vec<String>)> {
-    let options = compaction_options(options)?;
+    let mut options = compaction_options(options)?;
+    // Remapping at once would lose the full-text postings whose earlier remap is still deferred.
+    let deferred_before =
+        snapshot.dataset.load_indices().await?.iter().any(|index| index.name == FRAG_REUSE_INDEX_NAME);
+    options.defer_index_remap |= deferred_before && !snapshot.dataset.manifest.uses_stable_row_ids();
     let in_the_way = |index: &Index| segments_in_the_way(index, options.target_rows_per_fragment as u64);
     let mut warnings = Vec::new();
     for index in Index::all(snapshot).await? {

@@ -7,6 +7,7 @@ use fixedbitset::FixedBitSet;
 use super::fetch::{DEFAULT_BATCH_ROWS, Fetcher};
 use super::filter::{Evaluator, Filter};
 use super::live_rows;
+use crate::Result;
 use crate::error::required;
 use crate::metrics::Metrics;
 use crate::options::Options;
@@ -15,7 +16,6 @@ use crate::proto::{Field, ReadScan, ScanSpec, Slice, SortKey, hidden_column};
 use crate::search::{Query, Searcher};
 use crate::settings::{CACHE_ADVICE, Execution, Settings};
 use crate::table::{Column, ROW_ADDRESS, Snapshot};
-use crate::Result;
 
 /// A task finds no more than this many best rows by stored columns.
 const MAX_SORTED_ROWS: u64 = 100_000;

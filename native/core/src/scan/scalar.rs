@@ -1,7 +1,7 @@
 //! Filters without searches. A scalar index only proposes rows, and the stored values decide.
 //!
-//! Stale postings can make an index propose too many rows, but never too few, so the answer is the
-//! same with and without it. That holds only for conditions without NOT.
+//! Stale postings make an index propose too many rows, which leaves the answer as it is. That holds
+//! only for conditions without NOT. An index that may have lost entries is not asked.
 
 use std::sync::Arc;
 
@@ -15,8 +15,9 @@ use datafusion::logical_expr::{Expr, lit};
 use fixedbitset::FixedBitSet;
 use futures::TryStreamExt;
 use lance::dataset::scanner::RowAddrTreeMap;
-use lance::index::DatasetIndexExt;
+use lance::index::{DatasetIndexExt, DatasetIndexInternalExt};
 use lance_datafusion::logical_expr::field_path_to_expr;
+use lance_index::metrics::NoOpMetricsCollector;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
@@ -96,7 +97,11 @@ impl Scalar {
             return Ok(None);
         }
         let snapshot = &program.fetcher.snapshot;
-        Ok(lookup(&self.filter, snapshot, &snapshot.dataset.load_indices().await?))
+        let mut indexes = snapshot.dataset.load_indices().await?.to_vec();
+        if let Some(version) = last_broken_remap(snapshot).await? {
+            indexes.retain(|segment| segment.dataset_version > version);
+        }
+        Ok(lookup(&self.filter, snapshot, &indexes))
     }
 
     async fn propose(&self, program: &Program) -> Result<Option<(RoaringBitmap, RowAddrTreeMap)>> {
@@ -115,6 +120,23 @@ impl Scalar {
         }
         Ok(Some((covered, rows)))
     }
+}
+
+/// Lance's plain compaction of a fragment that a deferred one made loses that fragment's entries in
+/// the segments built before. Returns the version of the last such deferred compaction.
+async fn last_broken_remap(snapshot: &Snapshot) -> Result<Option<u64>> {
+    let Some(moves) = snapshot.dataset.open_frag_reuse_index(&NoOpMetricsCollector).await? else {
+        return Ok(None);
+    };
+    let versions = &moves.details.versions;
+    let groups = versions.iter().flat_map(|version| &version.groups);
+    let moved_on: RoaringBitmap =
+        groups.flat_map(|group| &group.old_frags).map(|fragment| fragment.id as u32).collect();
+    let vanished = |id: u32| !snapshot.has_fragment(id) && !moved_on.contains(id);
+    let broken = versions.iter().filter(|version| {
+        version.groups.iter().flat_map(|group| &group.new_frags).any(|fragment| vanished(fragment.id as u32))
+    });
+    Ok(broken.map(|version| version.dataset_version).max())
 }
 
 fn evaluate(filter: &Filter, columns: &[(&Column, ArrayRef)], rows: usize) -> Result<BooleanArray> {

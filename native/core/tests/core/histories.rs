@@ -202,7 +202,7 @@ fn step(table: &Table, rows: &mut Vec<Row>, next_id: &mut i32, rng: &mut StdRng)
         7 => "OPTIMIZE t WITH (target_rows_per_fragment = 60)".to_string(),
         8 | 9 if indexed => "ALTER TABLE t REFRESH INDEX body".to_string(),
         10 if indexed => "ALTER TABLE t OPTIMIZE INDEX body WITH (num_segments = 2)".to_string(),
-        _ => create_index(*["body", "title"].choose(rng).unwrap(), rng),
+        _ => create_index(["body", "title"].choose(rng).unwrap(), rng),
     };
     table.sql(&statement);
     statement

@@ -74,8 +74,9 @@ object BindScores {
         )
       }
       val sum = searches.foldLeft(HiddenColumn.Score.newBuilder)(_ addSearches _)
+      // A fresh `_score` stays behind, for a later step of a DataFrame to bind in its own way.
       val others = Internals.copy(relation) { case _: Seq[_] =>
-        relation.output.filter(_.exprId != score.exprId)
+        relation.output.map(column => if (column.exprId == score.exprId) column.newInstance() else column)
       }
       val (widened, value) = Sink.hide(others, HiddenColumn.newBuilder.setScore(sum))
       val renamed = named.output.map(column =>

@@ -1,11 +1,13 @@
 package io.lancet.spark.catalyst
 
-import java.lang.reflect.Constructor
+import java.lang.reflect.{Constructor, Field}
 
+import org.apache.spark.SPARK_VERSION
 import org.apache.spark.sql.{AnalysisException, SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.parser.ParseException
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.catalyst.trees.Origin
+import org.apache.spark.sql.internal.SQLConf
 
 /** All the reflection, for what is private or has a different signature in each version of Spark. */
 object Internals {
@@ -21,7 +23,12 @@ object Internals {
   private def construct[T](constructor: Constructor[_])(argument: Class[_] => AnyRef): T =
     constructor.newInstance(constructor.getParameterTypes.map(argument): _*).asInstanceOf[T]
 
-  def analysisError(message: String): AnalysisException = {
+  /** Spark 4's clients need an error class, and this one takes any message. Spark 3 lacks it. */
+  def analysisError(message: String): AnalysisException =
+    if (SPARK_VERSION.startsWith("3.")) withoutClass(message)
+    else new AnalysisException("USER_RAISED_EXCEPTION", Map("errorMessage" -> message))
+
+  private def withoutClass(message: String): AnalysisException = {
     val constructor = classOf[AnalysisException].getConstructors.filter(
       _.getParameterTypes.take(2).toSeq == Seq(classOf[String], classOf[Option[_]])
     )
@@ -31,6 +38,11 @@ object Internals {
       case kind if kind.isArray => java.lang.reflect.Array.newInstance(kind.getComponentType, 0)
       case _ => Map.empty
     }
+  }
+
+  private def replace(owner: AnyRef, field: Field, value: AnyRef): Unit = {
+    field.setAccessible(true)
+    field.set(owner, value)
   }
 
   def syntaxError(text: String, line: Int, column: Int, near: String, hint: String): ParseException = {
@@ -61,9 +73,10 @@ object Internals {
     val (catalog, namespace) = (old.catalogManager.currentCatalog.name, old.catalogManager.currentNamespace)
     val clone =
       old.getClass.getMethods.find(method => method.getName == "clone" && method.getParameterCount == 1).get
-    val field = session.getClass.getDeclaredField("sessionState")
-    field.setAccessible(true)
-    field.set(session, clone.invoke(old, session))
+    replace(session, session.getClass.getDeclaredField("sessionState"), clone.invoke(old, session))
+    // `spark.conf` and SET would go on changing the old state's settings.
+    val settings = session.conf.getClass.getDeclaredFields.find(_.getType == classOf[SQLConf]).get
+    replace(session.conf, settings, session.sessionState.conf)
     Functions.registerWith(session)
     val catalogs = session.sessionState.catalogManager
     catalogs.setCurrentCatalog(catalog)

@@ -78,8 +78,14 @@ impl Rows {
         // is which. Such a fragment is searched as text.
         let mut doubtful: HashSet<u32> = files.retired.iter().filter(|id| lengths.contains_key(id)).collect();
         let (mut all_mapped, mut any_mapped) = (true, false);
+        // Lance's plain compaction after a deferred one leaves documents at an address that is gone,
+        // although their rows live on in a later fragment that the segment claims.
+        let mut stranded_in = u32::MAX;
         let mut place = |id: u64, tokens: u32| {
             let address = locate(id)?;
+            if address != id && !snapshot.has_fragment(fragment_of(address)) {
+                stranded_in = stranded_in.min(fragment_of(address));
+            }
             let length = lengths.get_mut(&fragment_of(address))?.get_mut(address as u32 as usize)?;
             if std::mem::replace(length, tokens) != 0 {
                 doubtful.insert(fragment_of(address));
@@ -98,6 +104,7 @@ impl Rows {
             any_mapped |= placed.iter().any(|address| *address != DEAD);
             addresses.push(placed);
         }
+        doubtful.extend(lengths.keys().filter(|id| **id > stranded_in));
         let trusted = lengths.into_iter().filter(|(id, _)| !doubtful.contains(id));
         let lengths = trusted.map(|(id, values)| (id, Arc::new(Lengths::new(0, values)))).collect();
         Ok(Self { addresses, lengths, all_mapped: all_mapped && doubtful.is_empty(), any_mapped })
