@@ -54,6 +54,7 @@ def test_separate_executors_and_one_warning_for_uncovered_rows(tmp_path):
     """
     log = run(tmp_path, settings, script)
     assert log.count("have no full-text index") == 1
+    assert "WARN lance_index" not in log
     assert "25.00% of the rows of lance.docs" in log
     assert "ALTER TABLE lance.docs REFRESH INDEX i" in log
 

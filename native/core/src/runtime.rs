@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use lance::session::Session;
 use log4rs::append::console::{ConsoleAppender, Target};
-use log4rs::config::{Appender, Config, Root};
+use log4rs::config::{Appender, Config, Logger, Root};
 use log4rs::encode::pattern::PatternEncoder;
 use once_cell::sync::OnceCell;
 use parking_lot::RwLock;
@@ -100,7 +100,10 @@ fn set_log(level: log::LevelFilter) -> Result<()> {
 fn log_config(level: log::LevelFilter) -> Result<Config> {
     let pattern = PatternEncoder::new("{d(%y/%m/%d %H:%M:%S)} {l} {t}: {m}{n}");
     let stderr = ConsoleAppender::builder().target(Target::Stderr).encoder(Box::new(pattern)).build();
+    // Lance warns about its own budget whenever a segment's files are only copied, as ours are.
+    let builder_level = if level == log::LevelFilter::Warn { log::LevelFilter::Error } else { level };
     Config::builder()
+        .logger(Logger::builder().build("lance_index::scalar::inverted::builder", builder_level))
         .appender(Appender::builder().build("stderr", Box::new(stderr)))
         .build(Root::builder().appender("stderr").build(level))
         .map_err(Error::internal)

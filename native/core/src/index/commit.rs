@@ -70,18 +70,7 @@ impl Change<'_> {
             segments: new_indices.len() as u64,
             warnings: (lost > 0).then_some(warning).into_iter().collect(),
         };
-        let transaction = Transaction::new_from_version(
-            latest.version(),
-            Operation::CreateIndex { new_indices, removed_indices },
-        );
-        let landed = commit_after(
-            latest.version(),
-            &latest.table,
-            CommitBuilder::new(latest.dataset.clone()),
-            transaction,
-        )
-        .await?;
-        Ok(landed.then_some(Some(outcome)))
+        Ok(swap_segments(&latest, new_indices, removed_indices).await?.then_some(Some(outcome)))
     }
 
     /// Fails unless the index is still the one that was planned on.
@@ -188,6 +177,20 @@ impl Change<'_> {
         }
         Some(removed)
     }
+}
+
+/// Commits on top of `checked` and no later version. False if another writer was first.
+pub async fn swap_segments(
+    checked: &Snapshot,
+    new_indices: Vec<IndexMetadata>,
+    removed_indices: Vec<IndexMetadata>,
+) -> Result<bool> {
+    let transaction = Transaction::new_from_version(
+        checked.version(),
+        Operation::CreateIndex { new_indices, removed_indices },
+    );
+    commit_after(checked.version(), &checked.table, CommitBuilder::new(checked.dataset.clone()), transaction)
+        .await
 }
 
 fn fragments_of(segments: &[IndexMetadata]) -> RoaringBitmap {

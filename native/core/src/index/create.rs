@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use lance::dataset::CommitBuilder;
-use lance::dataset::transaction::{Operation, Transaction};
-
 use super::build::{Piece, build_all, from_data};
-use super::commit::{Achieved, Change};
+use super::commit::{Achieved, Change, swap_segments};
 use super::definition::Definition;
 use super::vector::Model;
 use super::{Index, Method, balance, live_rows};
@@ -14,7 +11,7 @@ use crate::call::Port;
 use crate::error::required;
 use crate::options::Options;
 use crate::settings::Settings;
-use crate::table::commit::{commit_after, on_latest};
+use crate::table::commit::on_latest;
 use crate::table::{Column, Snapshot};
 use crate::{Error, Result};
 
@@ -118,16 +115,7 @@ pub async fn drop_index(snapshot: &Snapshot, name: &str, if_exists: bool) -> Res
             return Ok(Some(None));
         }
         let index = Index::named(&latest, name).await?;
-        let operation = Operation::CreateIndex { new_indices: Vec::new(), removed_indices: index.segments };
-        let transaction = Transaction::new_from_version(latest.version(), operation);
-        let landed = commit_after(
-            latest.version(),
-            &latest.table,
-            CommitBuilder::new(latest.dataset.clone()),
-            transaction,
-        )
-        .await?;
-        Ok(landed.then_some(Some(index.name)))
+        Ok(swap_segments(&latest, Vec::new(), index.segments).await?.then_some(Some(index.name)))
     })
     .await
 }
