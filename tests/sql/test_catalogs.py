@@ -342,3 +342,11 @@ def test_with_static_options_tasks_leave_the_catalog_alone(catalog, stack, store
     rest.requests.clear()
     assert [row.id for row in frame.collect()] == [1]
     assert rest.requests == []
+
+
+def test_a_search_without_a_limit_returns_every_row_by_any_route(connect):
+    db = table(connect(), "x")
+    db.create([(i, "fox") for i in range(25)])
+    db.index()
+    for same in [db, Db(db.spark, f"lance.`{db.path}`")]:
+        assert same.ids("lance_match(body, 'fox')") == list(range(25))
