@@ -87,6 +87,7 @@ impl Namespace {
         }
         Ok(())
     }
+
     pub async fn connect(name: &Name) -> Result<Arc<Self>> {
         let catalog = required(name.catalog.as_ref())?;
         let key = Key::of(catalog.encode_to_vec());

@@ -75,12 +75,11 @@ pub async fn load_table(request: LoadTable) -> Result<TableInfo> {
     let mut options = Options::new("read options", &name.options)?;
     let mut table = locate_branch(&name).await?;
     let version = request.version.or(options.text("version")).or(options.text("versionAsOf"));
-    table.branch = options.text("branch").or(table.branch);
-    if version.is_some() && request.timestamp_micros.is_some()
-        || version.is_some() && name.options.keys().any(|key| key.eq_ignore_ascii_case("branch"))
-    {
+    let branch = options.text("branch");
+    if version.is_some() && (branch.is_some() || request.timestamp_micros.is_some()) {
         return Err(options.error("give 'version' alone, not both it and 'branch' or 'timestampAsOf'"));
     }
+    table.branch = branch.or(table.branch);
     table.historical = version.is_some() || request.timestamp_micros.is_some() || table.branch.is_some();
     let latest = Snapshot::latest(&table).await?;
     let snapshot = match (version, request.timestamp_micros) {
@@ -242,13 +241,14 @@ pub async fn drop_table(request: Drop) -> Result<()> {
         false => deregister(&namespace, &name).await,
     };
     // A folder at the root is a table with or without an entry in the catalog's manifest.
-    let at_root = root_folder(&namespace, &name)?.is_some();
-    match removed {
-        Err(error) if !at_root || error.kind != Kind::NoTable => Err(error),
-        _ if !at_root => Ok(()),
-        Ok(()) if request.thorough => Ok(()),
-        Err(_) if request.thorough => delete_files(&table).await,
-        _ => {
+    if root_folder(&namespace, &name)?.is_none() {
+        return removed;
+    }
+    match (removed, request.thorough) {
+        (Err(error), _) if error.kind != Kind::NoTable => Err(error),
+        (Ok(()), true) => Ok(()),
+        (Err(_), true) => delete_files(&table).await,
+        (_, false) => {
             let (store, folder) = storage::folder(&table).await?;
             Ok(store.put(&folder.join(DROPPED_MARKER), b"").await.map(drop)?)
         }
