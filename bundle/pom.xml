@@ -24,6 +24,7 @@
   <profiles>
     <profile>
       <id>spark3_13</id>
+      <activation><property><name>!skipSpark3_13</name></property></activation>
       <dependencies>
         <dependency>
           <groupId>io.lancet</groupId>
@@ -61,6 +62,7 @@
                   <artifact>*:*</artifact>
                   <excludes>
                     <exclude>**/*.proto</exclude>
+                    <exclude>**/*.proto.bin</exclude>
                     <exclude>META-INF/maven/**</exclude>
                     <exclude>META-INF/MANIFEST.MF</exclude>
                   </excludes>

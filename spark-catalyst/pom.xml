@@ -36,6 +36,7 @@
   <profiles>
     <profile>
       <id>spark3_13</id>
+      <activation><property><name>!skipSpark3_13</name></property></activation>
       <modules><module>spark3_13</module></modules>
     </profile>
     <profile>

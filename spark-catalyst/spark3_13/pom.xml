@@ -11,7 +11,7 @@
   <properties>
     <line>spark3_13</line>
     <spark.major>spark3</spark.major>
-    <spark.version>3.4.4</spark.version>
+    <spark.version>3.4.3</spark.version>
     <scala.binary>2.13</scala.binary>
     <scala.version>2.13.8</scala.version>
   </properties>

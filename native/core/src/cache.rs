@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use moka::policy::EvictionPolicy;
 
+use crate::error::required;
 use crate::metrics::Metrics;
 use crate::{Error, Result};
 
@@ -47,6 +48,16 @@ const UNIT: u64 = 64;
 /// What the cache itself spends on an entry.
 const OVERHEAD_UNITS: u64 = 4;
 
+/// Callers that miss the same values take turns, so that only the first loads them.
+#[derive(Default)]
+struct Turn(tokio::sync::Mutex<()>);
+
+impl Weigh for Turn {
+    fn bytes(&self) -> usize {
+        0
+    }
+}
+
 pub struct Cache {
     entries: moka::future::Cache<(TypeId, Key), Entry>,
     pub capacity: u64,
@@ -86,6 +97,37 @@ impl Cache {
         let loaded = Box::pin(self.entries.try_get_with((TypeId::of::<T>(), key), loading)).await;
         let loaded = loaded.map_err(|error| (*error).clone())?;
         loaded.value.downcast().map_err(|_| Error::internal("a cache entry has the wrong type"))
+    }
+
+    /// Many values, of which the missing ones are loaded together. `load` gets their indexes.
+    pub async fn load_all<T: Weigh, F: Future<Output = Result<Vec<T>>>>(
+        &self,
+        keys: &[Key],
+        metrics: &Metrics,
+        load: impl FnOnce(Vec<usize>) -> F,
+    ) -> Result<Vec<Arc<T>>> {
+        let mut values = vec![None; keys.len()];
+        let mut missing: Vec<_> = (0..keys.len()).collect();
+        self.fill(keys, &mut values, &mut missing).await;
+        if !missing.is_empty() {
+            let wanted =
+                Key::of((TypeId::of::<T>(), missing.iter().map(|index| keys[*index]).collect::<Vec<_>>()));
+            let turn = self.load(wanted, &Metrics::default(), || async { Ok(Turn::default()) }).await?;
+            let _ours = turn.0.lock().await;
+            self.fill(keys, &mut values, &mut missing).await;
+            for (index, value) in missing.iter().zip(Box::pin(load(missing.clone())).await?) {
+                self.put(keys[*index], values[*index].insert(Arc::new(value)).clone()).await;
+            }
+        }
+        metrics.cache_hits.add((keys.len() - missing.len()) as u64);
+        values.into_iter().map(required).collect()
+    }
+
+    async fn fill<T: Weigh>(&self, keys: &[Key], values: &mut [Option<Arc<T>>], missing: &mut Vec<usize>) {
+        for index in missing.iter() {
+            values[*index] = self.get(keys[*index]).await;
+        }
+        missing.retain(|index| values[*index].is_none());
     }
 
     pub fn bytes(&self) -> u64 {

@@ -101,9 +101,22 @@ fn without_source_positions(message: &str) -> String {
     message.split(", ").filter(|piece| !is_position(piece)).collect::<Vec<_>>().join(", ")
 }
 
+/// Lance takes a commit for failed if it does not find the manifest, but a store can still be working
+/// on a request that it did not refuse. Only the message tells such a request from others.
+fn is_unanswered_commit(message: &str) -> bool {
+    message.contains("Error performing PUT")
+        && message.contains(".manifest")
+        && !message.contains("status code: 4")
+}
+
 impl From<lance::Error> for Error {
     fn from(error: lance::Error) -> Self {
-        Self::new(lance_kind(&error), without_source_positions(&error.to_string()))
+        let (kind, message) = (lance_kind(&error), without_source_positions(&error.to_string()));
+        if kind == Kind::Storage && is_unanswered_commit(&message) {
+            let advice = "the commit may or may not have been applied; look at the table before running the statement again";
+            return Self::new(Kind::CommitUnknown, format!("{advice}: {message}"));
+        }
+        Self::new(kind, message)
     }
 }
 

@@ -56,6 +56,10 @@ impl Options {
         Self::new(owner, pairs)
     }
 
+    pub fn into_pairs(self) -> impl Iterator<Item = (String, String)> {
+        self.entries.into_iter()
+    }
+
     pub fn error(&self, problem: impl Display) -> Error {
         Error::invalid(format!("{}: {problem}", self.owner))
     }

@@ -16,11 +16,20 @@ pub enum Execution {
     Distributed,
 }
 
+/// Who searches: this library, or the server of the table's catalog.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Backend {
+    Auto,
+    Namespace,
+    Local,
+}
+
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub memory: u64,
     pub log_level: LevelFilter,
     pub execution: Execution,
+    pub backend: Backend,
     pub driver_max_bytes: u64,
     pub task_bytes: u64,
     /// The cluster's task slots.
@@ -43,6 +52,11 @@ impl Settings {
                 Some("driver") => Execution::Driver,
                 Some("distributed") => Execution::Distributed,
                 _ => Execution::Auto,
+            },
+            backend: match options.choice("search.backend", &["auto", "namespace", "local"])? {
+                Some("namespace") => Backend::Namespace,
+                Some("local") => Backend::Local,
+                _ => Backend::Auto,
             },
             driver_max_bytes: options.bytes("search.driverMaxBytes")?.unwrap_or(512 << 20),
             task_bytes: options.bytes("scan.taskBytes")?.unwrap_or(128 << 20).max(1),

@@ -8,7 +8,10 @@ use crate::error::required;
 use crate::proto::reply::Kind as Reply;
 use crate::proto::request::Kind;
 use crate::proto::{Empty, Request, Status};
-use crate::{Error, Result, catalog, index, maintenance, runtime, scan, search, sql, table, write};
+use crate::{
+    Error, Result, catalog, function, index, join, maintenance, remote, runtime, scan, search, sql, table,
+    write,
+};
 
 fn done((): ()) -> Reply {
     Reply::Done(Empty {})
@@ -20,6 +23,7 @@ pub fn immediate(request: Request) -> Result<Reply> {
         Kind::ParseStatement(text) => Ok(sql::recognise(&text).map_or(done(()), Reply::Statement)),
         Kind::CheckSearch(search) => search::check(&search).map(Reply::SearchTraits),
         Kind::MatchRow(request) => search::match_row(request).map(Reply::Value),
+        Kind::AnalyseRow(request) => search::analyse_row(&request).map(Reply::Value),
         Kind::Status(_) => Ok(Reply::Status(Status {
             open_calls: super::open_calls(),
             cache_bytes: runtime::runtime()?.cache.bytes(),
@@ -52,6 +56,11 @@ pub fn run(request: Request, port: &Port) -> BoxFuture<'_, Result<Reply>> {
         Kind::CommitWrite(request) => write::commit(request).map_ok(done).boxed(),
         Kind::AbortWrite(request) => write::abort(request).map_ok(done).boxed(),
         Kind::RunStatement(request) => sql::run(request, port).map_ok(Reply::Rows).boxed(),
+        Kind::CallFunction(call) => function::bind(call).map_ok(Reply::BoundCall).boxed(),
+        Kind::PlanJoin(spec) => join::plan(spec, port).map_ok(Reply::JoinPlan).boxed(),
+        Kind::CollectAddresses(_) => join::collect_addresses(port).map_ok(Reply::Opaque).boxed(),
+        Kind::JoinStep(step) => join::step(step, port).boxed(),
+        Kind::CheckSegments(task) => remote::check_segments(task, port).map_ok(Reply::Value).boxed(),
         Kind::CollectStatistics(task) => {
             scan::collect_statistics(task, port).map_ok(Reply::LocalStatistics).boxed()
         }

@@ -13,13 +13,13 @@ use lance_namespace::models::{
 };
 
 pub use self::namespace::Namespace;
-pub use self::tables::{declare, drop_table, load_table, locate, rename_table, undeclare};
+pub use self::tables::{declare, drop_table, load_table, locate, path_of, rename_table, undeclare};
 use crate::error::{Kind, required};
 use crate::proto::{CreateNamespace, Drop, LoadTable, Name, Names, Properties};
 use crate::{Error, Result};
 
 /// Collects a listing, page by page.
-async fn all_pages<F>(page: impl Fn(Option<String>) -> F) -> Result<Names>
+pub async fn all_pages<F>(page: impl Fn(Option<String>) -> F) -> Result<Names>
 where
     F: Future<Output = Result<(Vec<String>, Option<String>)>>,
 {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use lance_namespace::LanceNamespace;
 use lance_namespace::models::{DescribeTableRequest, DescribeTableResponse, ListNamespacesRequest};
@@ -55,6 +56,8 @@ pub struct Namespace {
     client: Option<Arc<dyn LanceNamespace>>,
     pub is_directory: bool,
     pub single_level: bool,
+    /// The server turned out to have no `queryTable`.
+    pub cannot_query: AtomicBool,
     parent: Vec<String>,
 }
 
@@ -104,6 +107,7 @@ impl Namespace {
             catalog: catalog.clone(),
             client: None,
             is_directory: false,
+            cannot_query: AtomicBool::new(false),
             single_level: options.flag("single_level_ns")?.unwrap_or(false),
             parent: parent.split(&delimiter).filter(|part| !part.is_empty()).map(str::to_string).collect(),
         };

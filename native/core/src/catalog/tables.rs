@@ -12,14 +12,14 @@ use crate::error::{Kind, required};
 use crate::options::Options;
 use crate::proto::{Drop, LoadTable, Name, RenameTable, TableInfo, TableRef};
 use crate::table::{Snapshot, storage};
-use crate::{Error, Result};
+use crate::{Error, Result, remote};
 
 const BRANCH_PREFIX: &str = "branch_";
 /// Hides a folder at the root of a directory catalog, where any folder `<name>.lance` is a table.
 const DROPPED_MARKER: &str = ".lance-deregistered";
 
 /// A last part with a slash is a path, whatever the current namespace is.
-fn path_of(name: &Name) -> Option<&String> {
+pub fn path_of(name: &Name) -> Option<&String> {
     name.parts.last().filter(|last| last.contains('/'))
 }
 
@@ -81,7 +81,12 @@ pub async fn load_table(request: LoadTable) -> Result<TableInfo> {
     }
     table.branch = branch.or(table.branch);
     table.historical = version.is_some() || request.timestamp_micros.is_some() || table.branch.is_some();
-    let latest = Snapshot::latest(&table).await?;
+    let latest = match remote::open(&table).await {
+        Err(cause) if request.timestamp_micros.is_none() => {
+            return Box::pin(remote::describe(&name, table, version.as_deref(), cause)).await;
+        }
+        opened => opened?,
+    };
     let snapshot = match (version, request.timestamp_micros) {
         (Some(version), _) => at_version(&latest, &table, version.trim()).await?,
         (None, Some(micros)) => at_time(&latest, &table, micros).await?,

@@ -21,7 +21,7 @@ use crate::error::required;
 use crate::proto::{SegmentTask, request};
 use crate::runtime::runtime;
 use crate::search::Segment;
-use crate::table::Snapshot;
+use crate::table::{Snapshot, damage};
 use crate::{Result, replies};
 
 /// One segment to make.
@@ -90,13 +90,13 @@ pub async fn build_segment(task: SegmentTask, port: &Port) -> Result<Vec<u8>> {
     let segment = match mergeable {
         true => Box::pin(snapshot.dataset.merge_existing_index_segments(sources)).await?,
         false => {
-            from_data(
-                &snapshot,
-                &definition,
-                &Model { centroids: task.centroids, codebook: task.codebook },
-                Some(task.fragments.clone()),
-            )
-            .await?
+            let model = Model { centroids: task.centroids, codebook: task.codebook };
+            match from_data(&snapshot, &definition, &model, Some(task.fragments.clone())).await {
+                Ok(segment) => segment,
+                Err(error) => {
+                    return Err(damage::in_fragments(snapshot.clone(), task.fragments.clone(), error).await);
+                }
+            }
         }
     };
     Ok(encode(&IndexMetadata {

@@ -24,6 +24,7 @@ pub(crate) use self::method::Method;
 pub(crate) use self::refresh::{merge_segments, optimize, refresh};
 pub(crate) use self::show::{percent, show};
 pub(crate) use self::stale::inspect_segment;
+pub(crate) use self::vector::distance_of;
 use crate::options::nearest;
 use crate::table::Snapshot;
 use crate::{Error, Result};

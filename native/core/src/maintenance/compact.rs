@@ -17,7 +17,7 @@ use crate::error::{Kind, required};
 use crate::index::{Index, merge_segments};
 use crate::options::Options;
 use crate::proto::{CompactTask, request};
-use crate::table::{FragmentSize, Snapshot};
+use crate::table::{FragmentSize, Snapshot, damage};
 use crate::{Error, Result, replies};
 
 const MAX_PLANS: usize = 3;
@@ -140,5 +140,10 @@ async fn rewrite(snapshot: &Snapshot, options: &CompactionOptions, port: &Port) 
 pub async fn compact(task: CompactTask) -> Result<String> {
     let snapshot = Snapshot::open(required(task.table.as_ref())?).await?;
     let task: CompactionTask = serde_json::from_str(&task.task)?;
-    Ok(serde_json::to_string(&Box::pin(task.execute(&snapshot.dataset)).await?)?)
+    let ids: Vec<_> = task.task.fragments.iter().map(|fragment| fragment.id as u32).collect();
+    let rewritten = Box::pin(task.execute(&snapshot.dataset)).await;
+    match rewritten {
+        Ok(result) => Ok(serde_json::to_string(&result)?),
+        Err(error) => Err(damage::in_fragments(snapshot, ids, error.into()).await),
+    }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use super::filter::Filter;
 use super::program::{Program, Shape};
-use crate::Result;
 use crate::call::Route;
 use crate::index::percent;
 use crate::proto::ScanSpec;
-use crate::search::Query;
+use crate::search::{Query, Source};
+use crate::table::SCORE;
+use crate::{Result, remote};
 
 const MAX_SHOWN_OPERANDS: usize = 20;
 
@@ -47,6 +48,20 @@ async fn scalar_indexes(program: &Program) -> Result<BTreeSet<String>> {
     Ok(names)
 }
 
+/// The index of each searched column, and how much of the table it covers.
+pub fn indexes(program: &Program) -> impl Iterator<Item = String> {
+    program.sources().map(|Source { column, coverage }| {
+        let covered = percent(coverage.covered_rows, program.fetcher.snapshot.live_rows()).unwrap_or(100.0);
+        match &coverage.index_name {
+            Some(name) => format!(
+                "index: {name} on {column} (segments: {}, covered: {covered}%)",
+                coverage.segments.len()
+            ),
+            None => format!("index: none on {column}"),
+        }
+    })
+}
+
 pub async fn describe(program: &Program, spec: &ScanSpec, parts: usize) -> Result<String> {
     let snapshot = &program.fetcher.snapshot;
     let query = &program.searcher.query;
@@ -59,23 +74,14 @@ pub async fn describe(program: &Program, spec: &ScanSpec, parts: usize) -> Resul
             query.leaves.iter().take(MAX_SHOWN_OPERANDS).map(ToString::to_string).collect();
         facts.extend((!searches.is_empty()).then(|| format!("searches: [{}]", searches.join(", "))));
     }
-    for source in &program.searcher.sources {
-        let (column, coverage) = (&source.column, &source.coverage);
-        let covered = percent(coverage.covered_rows, snapshot.live_rows()).unwrap_or(100.0);
-        facts.push(match &coverage.index_name {
-            Some(name) => format!(
-                "index: {name} on {column} (segments: {}, covered: {covered}%)",
-                coverage.segments.len()
-            ),
-            None => format!("index: none on {column}"),
-        });
-    }
+    facts.extend(indexes(program));
     facts.extend(scalar_indexes(program).await?.iter().map(|name| format!("scalar index: {name}")));
     match &program.shape {
         Shape::Count if !program.has_filter() => facts.push("count: from the manifest".to_string()),
         Shape::Count => facts.push("count: pushed".to_string()),
         Shape::Ranked { k, keep_tie, .. } => {
-            facts.push(format!("limit: top {k} by _score{}", if *keep_tie { " with ties" } else { "" }))
+            let measure = program.nearest.as_ref().map_or(SCORE.to_string(), ToString::to_string);
+            facts.push(format!("limit: top {k} by {measure}{}", if *keep_tie { " with ties" } else { "" }))
         }
         Shape::Sorted { k, keys } => {
             let columns: Vec<_> = keys.iter().map(|(column, _)| column.to_string()).collect();
@@ -87,7 +93,9 @@ pub async fn describe(program: &Program, spec: &ScanSpec, parts: usize) -> Resul
         }
         Shape::Rows => {}
     }
+    let delegated = remote::Ranking::of(program, spec).await?.is_some();
     facts.push(match program.is_gathered() {
+        _ if delegated => "route: namespace, or local if that cannot give the same answer".to_string(),
         true if program.route() == Route::Driver || !program.has_filter() && !program.has_search() => {
             "route: driver".to_string()
         }

@@ -8,7 +8,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Field as ArrowField, UInt64Type};
 use futures::stream::BoxStream;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lance::dataset::scanner::{RowAddrTreeMap, Scanner};
 use lance_core::datatypes::{BlobHandling, Field as StoredField, Schema};
 use roaring::RoaringBitmap;
@@ -17,7 +17,7 @@ use crate::error::required;
 use crate::metrics::Metrics;
 use crate::proto::Field;
 use crate::proto::sql_type::Kind;
-use crate::table::{FRAGMENT_ID, ROW_ADDRESS, Snapshot, address, fragment_of};
+use crate::table::{FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of};
 use crate::types::{convert, layout};
 use crate::{Error, Result};
 
@@ -50,12 +50,16 @@ impl Fetcher {
     /// A Lance scanner of these fragments, whose reads count in the metrics.
     pub fn scanner(&self, fragments: impl Iterator<Item = u32>) -> Result<Scanner> {
         let fragments = fragments.map(|id| self.snapshot.fragment(id).cloned()).collect::<Result<_>>()?;
+        let mut scanner = self.unrestricted_scanner();
+        scanner.with_fragments(fragments);
+        Ok(scanner)
+    }
+
+    pub fn unrestricted_scanner(&self) -> Scanner {
         let metrics = self.metrics.clone();
         let mut scanner = self.snapshot.dataset.scan();
+        scanner.scan_stats_callback(Arc::new(move |counts| metrics.bytes_read.add(counts.bytes_read as u64)));
         scanner
-            .with_fragments(fragments)
-            .scan_stats_callback(Arc::new(move |counts| metrics.bytes_read.add(counts.bytes_read as u64)));
-        Ok(scanner)
     }
 
     /// Deleted rows are skipped, unless the fields need no read: then they must not be selected.
@@ -77,7 +81,11 @@ impl Fetcher {
             let batches = stream::iter(addresses).chunks(self.batch_rows);
             return Ok(batches.map(move |addresses| arrange(None, addresses.into(), &layouts)).boxed());
         }
-        let mut scanner = self.scanner(selection.iter().map(|(fragment, _)| *fragment))?;
+        let (snapshot, ids) =
+            (self.snapshot.clone(), selection.iter().map(|(id, _)| *id).collect::<Vec<_>>());
+        let mut scanner = self.scanner(ids.iter().copied())?;
+        let explain =
+            move |error: lance::Error| damage::in_fragments(snapshot.clone(), ids.clone(), error.into());
         scanner.blob_handling(BlobHandling::AllBinary).project_with_schema(&projection)?.with_row_address();
         scanner.batch_size(self.batch_rows).batch_size_bytes(BATCH_BYTES).io_buffer_size(READ_AHEAD_BYTES);
         scanner.batch_readahead(2).fragment_readahead(8).scan_in_order(true).target_parallelism(1);
@@ -102,7 +110,11 @@ impl Fetcher {
         if !everything {
             scanner.with_physical_row_addr_prefilter(asked);
         }
-        let batches = scanner.try_into_stream().await?.map(move |batch| {
+        let batches = match scanner.try_into_stream().await {
+            Ok(batches) => batches.or_else(move |error| explain(error).map(Err::<RecordBatch, Error>)),
+            Err(error) => return Err(explain(error).await),
+        };
+        let batches = batches.map(move |batch| {
             let batch = without_surplus(batch?, &surplus)?;
             arrange(Some(&batch), addresses_of(&batch)?, &layouts)
         });
@@ -135,9 +147,9 @@ impl Fetcher {
 }
 
 fn missing(name: &str) -> Error {
-    if name == "_score" {
+    if name == SCORE {
         return Error::invalid(
-            "_score needs a search in the WHERE clause, and io.lancet.spark.LancetExtensions in spark.sql.extensions",
+            "_score needs a search in the WHERE clause, and io.lancet.spark.LancetExtensions in spark.sql.extensions or a call of Lancet.attach",
         );
     }
     Error::conflict(format!("the table no longer has a column '{name}'; load the table again"))
@@ -177,7 +189,8 @@ fn without_surplus(batch: RecordBatch, wanted: &HashMap<u32, RoaringBitmap>) -> 
     Ok(filter_record_batch(&batch, &BooleanArray::from(keep))?)
 }
 
-fn arrange(
+/// The columns named in `layouts`, out of a batch of stored values.
+pub fn arrange(
     batch: Option<&RecordBatch>,
     addresses: ScalarBuffer<u64>,
     layouts: &[(String, DataType)],

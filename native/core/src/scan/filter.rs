@@ -40,19 +40,22 @@ fn implies_not_null(predicate: &Predicate, guard: &predicate::Kind) -> bool {
     }
 }
 
+/// `predicates` without the IS NOT NULL tests that the engine infers from the others.
+pub fn essential(predicates: &[Predicate]) -> impl Iterator<Item = &Predicate> {
+    predicates.iter().filter(|predicate| match &predicate.kind {
+        Some(predicate::Kind::Negation(operand)) => operand
+            .kind
+            .as_ref()
+            .is_none_or(|guard| !predicates.iter().any(|other| implies_not_null(other, guard))),
+        _ => true,
+    })
+}
+
 impl Filter {
-    /// All of `predicates`, without the IS NOT NULL tests that the engine infers from the others.
     pub fn all_of(predicates: &[Predicate], snapshot: &Snapshot, query: &mut Query) -> Result<Self> {
-        let is_implied = |predicate: &Predicate| match &predicate.kind {
-            Some(predicate::Kind::Negation(operand)) => operand
-                .kind
-                .as_ref()
-                .is_some_and(|guard| predicates.iter().any(|other| implies_not_null(other, guard))),
-            _ => false,
-        };
-        let needed = predicates.iter().filter(|predicate| !is_implied(predicate));
-        let mut operands =
-            needed.map(|predicate| Self::new(predicate, snapshot, query)).collect::<Result<Vec<_>>>()?;
+        let mut operands = essential(predicates)
+            .map(|predicate| Self::new(predicate, snapshot, query))
+            .collect::<Result<Vec<_>>>()?;
         Ok(match operands.len() {
             0 => Self::Constant(Some(true)),
             1 => operands.remove(0),

@@ -15,10 +15,13 @@ mod split;
 use fixedbitset::FixedBitSet;
 use roaring::RoaringBitmap;
 
-pub use self::fetch::Fetcher;
+pub use self::explain::{indexes, warnings};
+pub use self::fetch::{Fetcher, addresses_of, arrange};
+pub use self::filter::essential;
 pub use self::plan::plan;
-pub use self::prepare::{collect_statistics, count_rows, expand, prepare, rank_rows};
-pub use self::read::{matching_addresses, read};
+pub use self::prepare::{collect_statistics, count_rows, expand, on_parts, prepare, rank_rows};
+pub use self::program::{Measure, Program, Shape, hidden, ranking};
+pub use self::read::{batch, matching_addresses, output_schema, read};
 use crate::Result;
 use crate::proto::Slice;
 
@@ -40,7 +43,7 @@ pub fn bitmap(rows: &FixedBitSet) -> RoaringBitmap {
 }
 
 /// `rows` as a set over a fragment of `size` rows.
-fn bitset(rows: impl IntoIterator<Item = u32>, size: usize) -> FixedBitSet {
+pub fn bitset(rows: impl IntoIterator<Item = u32>, size: usize) -> FixedBitSet {
     let mut set = FixedBitSet::with_capacity(size);
     set.extend(rows.into_iter().map(|row| row as usize).filter(|row| *row < size));
     set

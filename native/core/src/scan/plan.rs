@@ -6,12 +6,12 @@ use futures::future::BoxFuture;
 use super::filter::Filter;
 use super::program::{Output, Program, Shape};
 use super::{explain, split};
-use crate::Result;
 use crate::call::{Port, Route};
 use crate::proto::comparison::Operator;
 use crate::proto::{ScanPart, ScanPlan, ScanSpec};
 use crate::settings::Execution;
 use crate::types::layout;
+use crate::{Result, remote};
 
 /// A larger top-k is not merged on the driver: each task returns its own best rows.
 const MAX_GATHERED_ROWS: usize = 10_000;
@@ -26,7 +26,7 @@ impl Program {
         let snapshot = &self.fetcher.snapshot;
         let mut cost =
             self.filter_share() * snapshot.fragments.iter().map(|size| size.bytes as f64).sum::<f64>();
-        for source in &self.searcher.sources {
+        for source in self.sources() {
             let uncovered =
                 snapshot.fragments.iter().filter(|size| source.coverage.segment_of(size.id).is_none());
             let text = uncovered.map(|size| size.bytes as f64).sum::<f64>()
@@ -51,10 +51,10 @@ impl Program {
     pub fn is_gathered(&self) -> bool {
         match &self.shape {
             Shape::Count => true,
-            Shape::Ranked { k, leaves, .. } => {
+            Shape::Ranked { k, measure, .. } => {
                 let known = |output: &Output| {
                     matches!(output, Output::Stored(_))
-                        || matches!(output, Output::Score(own) if own == leaves)
+                        || matches!(output, Output::Measure(own) if own == measure)
                 };
                 *k <= MAX_GATHERED_ROWS && self.outputs.iter().all(known)
             }
@@ -69,6 +69,9 @@ impl Program {
 }
 
 pub async fn plan(spec: ScanSpec, port: &Port) -> Result<ScanPlan> {
+    if let Some(scan) = remote::Scan::of(&spec).await? {
+        return scan.plan();
+    }
     let program = Program::for_driver(&spec, &port.metrics).await?;
     let snapshot = &program.fetcher.snapshot;
     let stored = program.stored_fields();

@@ -8,10 +8,10 @@ use crate::error::required;
 use crate::proto::{
     ExpandSearch, LocalStatistics, Predicate, Prepared, ReadScan, ScanSpec, predicate, reply, request,
 };
-use crate::search::{Top, statistics};
-use crate::{Result, replies};
+use crate::search::Top;
+use crate::{Result, remote, replies};
 
-async fn on_parts(
+pub async fn on_parts(
     program: &Program,
     spec: &ScanSpec,
     prepared: &Prepared,
@@ -22,7 +22,7 @@ async fn on_parts(
     let tasks = program.search_parts().into_iter().map(|part| Task {
         affinity: part.affinity,
         request: request(ReadScan {
-            spec: Some(spec.clone()),
+            spec: Some(ScanSpec { name: None, ..spec.clone() }),
             part: Some(part),
             prepared: Some(prepared.clone()),
         }),
@@ -34,17 +34,16 @@ pub async fn prepare(spec: ScanSpec, port: &Port) -> Result<Prepared> {
     let program = Program::for_driver(&spec, &port.metrics).await?;
     let snapshot = &program.fetcher.snapshot;
     let mut prepared = Prepared::default();
+    if let Some(ranking) = remote::Ranking::of(&program, &spec).await?
+        && let Some(winners) = ranking.winners(port).await?
+    {
+        return Ok(Prepared { winners: Some(winners), ..prepared });
+    }
     if program.needs_statistics() {
         let shares =
             on_parts(&program, &spec, &prepared, port, "search statistics", request::Kind::CollectStatistics)
                 .await?;
-        let searcher = &program.searcher;
-        prepared.statistics = Some(statistics::combine(
-            &searcher.query,
-            snapshot.version(),
-            &searcher.identities(),
-            replies!(LocalStatistics, shares)?,
-        ));
+        prepared.statistics = Some(program.searcher.combine(replies!(LocalStatistics, shares)?));
     }
     match &program.shape {
         Shape::Count if !program.has_filter() => prepared.count = Some(snapshot.live_rows()),
@@ -60,7 +59,7 @@ pub async fn prepare(spec: ScanSpec, port: &Port) -> Result<Prepared> {
                 &spec,
                 &prepared,
                 port,
-                &format!("top {k} by score"),
+                &format!("top {k} by {}", if program.nearest.is_some() { "distance" } else { "score" }),
                 request::Kind::RankRows,
             )
             .await?;
@@ -90,11 +89,9 @@ pub async fn collect_statistics(task: ReadScan, port: &Port) -> Result<LocalStat
 pub async fn count_rows(task: ReadScan, port: &Port) -> Result<Prepared> {
     let program = Program::for_task(&task, &port.metrics).await?;
     let mut count = 0;
-    if let Filter::Search(leaf) = program.filter
-        && let Some(frequency) = program.searcher.count_by_dictionary(leaf, &program.slices).await?
-    {
-        port.metrics.rows_matched.add(frequency);
-        count = frequency;
+    if let Filter::Search(leaf) = program.filter {
+        count = program.searcher.count(leaf, &program.slices).await?;
+        port.metrics.rows_matched.add(count);
     } else {
         for slice in &program.slices {
             count += program.select(*slice).await?.1.count_ones(..) as u64;
@@ -105,7 +102,7 @@ pub async fn count_rows(task: ReadScan, port: &Port) -> Result<Prepared> {
 
 pub async fn rank_rows(task: ReadScan, port: &Port) -> Result<Prepared> {
     let program = Program::for_task(&task, &port.metrics).await?;
-    let Shape::Ranked { k, leaves, keep_tie } = &program.shape else { return required(None) };
-    let top = rank::by_score(&program, *k, leaves, *keep_tie).await?;
+    let Shape::Ranked { k, measure, keep_tie } = &program.shape else { return required(None) };
+    let top = rank::best(&program, *k, measure, *keep_tie).await?;
     Ok(Prepared { winners: Some(top.to_winners()?), ..Prepared::default() })
 }

@@ -10,30 +10,46 @@ use super::live_rows;
 use crate::Result;
 use crate::error::required;
 use crate::metrics::Metrics;
+use crate::nearest::{Nearest, flipped};
 use crate::options::Options;
 use crate::proto::sql_type::Kind;
 use crate::proto::{Field, ReadScan, ScanSpec, Slice, SortKey, hidden_column};
-use crate::search::{Query, Searcher};
+use crate::search::{Query, Searcher, Source};
 use crate::settings::{CACHE_ADVICE, Execution, Settings};
 use crate::table::{Column, ROW_ADDRESS, Snapshot};
 
 /// A task finds no more than this many best rows by stored columns.
 const MAX_SORTED_ROWS: u64 = 100_000;
 
+/// What rows are ranked by.
+#[derive(PartialEq)]
+pub enum Measure {
+    /// The sum of these leaves.
+    Score(Vec<usize>),
+    /// That of the program's vector search.
+    Distance,
+}
+
+impl Measure {
+    /// What users see of the merit that a row was ranked by.
+    pub fn value(&self, merit: f32) -> f32 {
+        if *self == Self::Distance { flipped(merit) } else { merit }
+    }
+}
+
 pub enum Output {
     Stored(Field),
     Predicate(Filter),
-    /// The sum of these leaves.
-    Score(Vec<usize>),
+    Measure(Measure),
 }
 
 pub enum Shape {
     Rows,
     Count,
-    /// The k best by the score of `leaves`. The tie at the cut is kept for a later sort key.
+    /// The k best. The tie at the cut is kept for a later sort key.
     Ranked {
         k: usize,
-        leaves: Vec<usize>,
+        measure: Measure,
         keep_tie: bool,
     },
     /// The k first by stored columns.
@@ -46,6 +62,7 @@ pub enum Shape {
 pub struct Program {
     pub fetcher: Fetcher,
     pub searcher: Searcher,
+    pub nearest: Option<Nearest>,
     pub filter: Filter,
     pub outputs: Vec<Output>,
     pub shape: Shape,
@@ -64,7 +81,7 @@ impl Program {
         let spec = required(task.spec.as_ref())?;
         let snapshot = Snapshot::open(required(spec.table.as_ref())?).await?;
         let mut options = Options::new("read options", &spec.options)?;
-        options.refuse(&["nearest", "fullTextQuery"], "search text with lance_match")?;
+        options.refuse(&["nearest", "fullTextQuery"], "use VECTOR_SEARCH, SEARCH or lance_match")?;
         options.refuse(&["index_cache_size", "metadata_cache_size"], CACHE_ADVICE)?;
         options.refuse(&["block_size"], "leave it out")?;
         if options.flag("executor_credential_refresh")? == Some(false) {
@@ -82,17 +99,28 @@ impl Program {
         let outputs =
             columns.iter().map(|field| output(field, spec, &snapshot, &mut query)).collect::<Result<_>>()?;
         let shape = shape(spec, &snapshot, &mut query)?;
+        let mut nearest = None;
+        for column in &spec.hidden {
+            if let Some(hidden_column::Kind::Distance(request)) = &column.kind {
+                nearest = Some(Nearest::new(&snapshot, request).await?);
+            }
+        }
         let batch_rows = options.count("batch_size")?.unwrap_or(DEFAULT_BATCH_ROWS);
         let fetcher = Fetcher { batch_rows, ..Fetcher::new(snapshot, metrics.clone()) };
         let statistics = task.prepared.as_ref().and_then(|prepared| prepared.statistics.as_ref());
         let searcher = Searcher::new(query, fetcher.clone(), statistics).await?;
         let use_scalar_index = options.flag("use_scalar_index")?.unwrap_or(true);
         let slices = task.part.as_ref().map(|part| part.slices.clone()).unwrap_or_default();
-        Ok(Self { fetcher, searcher, filter, outputs, shape, settings, use_scalar_index, slices })
+        Ok(Self { fetcher, searcher, nearest, filter, outputs, shape, settings, use_scalar_index, slices })
+    }
+
+    /// The searched columns, with the one that ranks by distance first.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.nearest.iter().map(|nearest| &nearest.source).chain(&self.searcher.sources)
     }
 
     pub fn has_search(&self) -> bool {
-        !self.searcher.query.leaves.is_empty()
+        self.sources().next().is_some()
     }
 
     pub fn has_filter(&self) -> bool {
@@ -100,8 +128,8 @@ impl Program {
     }
 
     pub fn needs_statistics(&self) -> bool {
-        let scores = matches!(self.shape, Shape::Ranked { .. })
-            || self.outputs.iter().any(|output| matches!(output, Output::Score(_)));
+        let scores = matches!(self.shape, Shape::Ranked { measure: Measure::Score(_), .. })
+            || self.outputs.iter().any(|output| matches!(output, Output::Measure(Measure::Score(_))));
         scores || self.searcher.query.is_capped()
     }
 
@@ -127,12 +155,30 @@ impl Program {
     }
 }
 
-fn hidden<'a>(spec: &'a ScanSpec, name: &str) -> Option<&'a hidden_column::Kind> {
+pub fn hidden<'a>(spec: &'a ScanSpec, name: &str) -> Option<&'a hidden_column::Kind> {
     spec.hidden.iter().find(|column| column.name == name)?.kind.as_ref()
 }
 
-fn scored_leaves(score: &hidden_column::Score, query: &mut Query) -> Result<Vec<usize>> {
-    score.searches.iter().map(|search| query.add(search)).collect()
+/// `kind` is a score or a distance.
+fn measure(kind: &hidden_column::Kind, query: &mut Query) -> Result<Measure> {
+    let hidden_column::Kind::Score(score) = kind else { return Ok(Measure::Distance) };
+    score.searches.iter().map(|search| query.add(search)).collect::<Result<_>>().map(Measure::Score)
+}
+
+/// The hidden column that a scan's limit takes the best of, and whether ties go by row address.
+pub fn ranking(spec: &ScanSpec) -> Option<(&hidden_column::Kind, bool)> {
+    let (first, rest) = spec.order.split_first().filter(|_| spec.limit.is_some())?;
+    let [name] = names(first) else { return None };
+    let kind = hidden(spec, name).filter(|kind| match kind {
+        hidden_column::Kind::Score(_) => first.descending,
+        hidden_column::Kind::Distance(_) => !first.descending && !first.nulls_first,
+        hidden_column::Kind::Predicate(_) => false,
+    })?;
+    Some((kind, rest.first().is_none_or(|next| names(next) == [ROW_ADDRESS] && !next.descending)))
+}
+
+fn names(key: &SortKey) -> &[String] {
+    key.column.as_ref().map_or(&[], |column| &column.names)
 }
 
 fn output(field: &Field, spec: &ScanSpec, snapshot: &Snapshot, query: &mut Query) -> Result<Output> {
@@ -140,30 +186,21 @@ fn output(field: &Field, spec: &ScanSpec, snapshot: &Snapshot, query: &mut Query
         Some(hidden_column::Kind::Predicate(predicate)) => {
             Output::Predicate(Filter::new(predicate, snapshot, query)?.grouped())
         }
-        Some(hidden_column::Kind::Score(score)) => Output::Score(scored_leaves(score, query)?),
+        Some(kind) => Output::Measure(measure(kind, query)?),
         None => Output::Stored(field.clone()),
     })
 }
 
 /// The engine sorts and limits again, so an order that cannot be used is simply not used.
 fn shape(spec: &ScanSpec, snapshot: &Snapshot, query: &mut Query) -> Result<Shape> {
-    let (Some(k), Some((first, rest))) = (spec.limit, spec.order.split_first()) else {
+    let Some(k) = spec.limit.filter(|_| !spec.order.is_empty()) else {
         return Ok(if spec.count { Shape::Count } else { Shape::Rows });
     };
-    let names = |key: &SortKey| key.column.clone().unwrap_or_default().names;
-    if let [name] = &names(first)[..]
-        && let Some(hidden_column::Kind::Score(score)) = hidden(spec, name)
-        && first.descending
-    {
-        let by_address = rest.first().is_none_or(|next| names(next) == [ROW_ADDRESS] && !next.descending);
-        return Ok(Shape::Ranked {
-            k: k as usize,
-            leaves: scored_leaves(score, query)?,
-            keep_tie: !by_address,
-        });
+    if let Some((kind, by_address)) = ranking(spec) {
+        return Ok(Shape::Ranked { k: k as usize, measure: measure(kind, query)?, keep_tie: !by_address });
     }
     let key = |key: &SortKey| {
-        let column = Column::resolve(snapshot, &names(key)).ok()?;
+        let column = Column::resolve(snapshot, names(key)).ok()?;
         let sortable = !matches!(
             column.leaf.kind(),
             Kind::Array | Kind::Map | Kind::Struct | Kind::Void | Kind::Unreadable

@@ -8,9 +8,10 @@ use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 
 use super::comparison::comparable;
-use super::program::Program;
+use super::program::{Measure, Program};
 use super::{bitmap, bitset, live_rows};
 use crate::Result;
+use crate::error::required;
 use crate::proto::SortKey;
 use crate::search::{Scorer, Top};
 use crate::table::{Column, address};
@@ -21,7 +22,20 @@ const GROWTH: usize = 8;
 /// Past this many candidates, reading the filter's columns in bulk is cheaper.
 const MAX_CANDIDATES: usize = 8192;
 
-pub async fn by_score(program: &Program, k: usize, leaves: &[usize], keep_tie: bool) -> Result<Top> {
+pub async fn best(program: &Program, k: usize, measure: &Measure, keep_tie: bool) -> Result<Top> {
+    if let Measure::Score(leaves) = measure {
+        return by_score(program, k, leaves, keep_tie).await;
+    }
+    let mut rows = RoaringTreemap::new();
+    for slice in &program.slices {
+        rows |= RoaringTreemap::from_bitmaps([(slice.fragment, bitmap(&program.select(*slice).await?.1))]);
+    }
+    let (nearest, mut top) = (required(program.nearest.as_ref())?, Top::new(k, keep_tie));
+    nearest.rank(&program.fetcher, &rows, &[&nearest.request.vector], std::slice::from_mut(&mut top)).await?;
+    Ok(top)
+}
+
+async fn by_score(program: &Program, k: usize, leaves: &[usize], keep_tie: bool) -> Result<Top> {
     let mut candidates = k.saturating_mul(GROWTH);
     while !program.filter.comparisons().is_empty() && candidates <= MAX_CANDIDATES {
         if let Some(top) = among_best(program, candidates, Top::new(k, keep_tie), leaves).await? {

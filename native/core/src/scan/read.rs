@@ -9,15 +9,15 @@ use futures::future::try_join_all;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::filter::Evaluator;
-use super::program::{Output, Program, Shape};
+use super::program::{Measure, Output, Program, Shape};
 use super::{bitmap, bitset, rank};
-use crate::Result;
 use crate::call::Port;
 use crate::error::required;
-use crate::proto::{Predicate, ReadScan, ScanSpec, Slice, TableRef};
+use crate::proto::{self, Predicate, ReadScan, ScanSpec, Slice, TableRef};
 use crate::search::{Scorer, Top};
 use crate::table::address;
 use crate::types::layout;
+use crate::{Result, remote};
 
 /// Slices that are filtered together and fetched by one scanner, so that their reads overlap.
 const SLICES_AT_A_TIME: usize = 16;
@@ -39,11 +39,13 @@ struct Reader<'a> {
 }
 
 pub async fn read(task: ReadScan, port: &Port) -> Result<()> {
+    if let Some(scan) = remote::Scan::of(required(task.spec.as_ref())?).await? {
+        return scan.read(port).await;
+    }
     let program = Program::for_task(&task, &port.metrics).await?;
     let (spec, part, prepared) =
         (required(task.spec)?, required(task.part)?, task.prepared.unwrap_or_default());
-    let fields = spec.columns.iter().map(|column| Ok(Field::new(&column.name, layout(column)?, true)));
-    let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+    let schema = output_schema(&spec.columns)?;
     let mut slices = part.slices;
     let chosen = match &program.shape {
         Shape::Rows => None,
@@ -54,7 +56,7 @@ pub async fn read(task: ReadScan, port: &Port) -> Result<()> {
         Shape::Sorted { k, keys } => {
             Some(Chosen { addresses: rank::by_columns(&program, *k, keys).await?, scores: None })
         }
-        Shape::Ranked { k, leaves, keep_tie } => {
+        Shape::Ranked { k, measure, keep_tie } => {
             let mut top = Top::new(*k, *keep_tie);
             match &prepared.winners {
                 Some(winners) => {
@@ -65,7 +67,7 @@ pub async fn read(task: ReadScan, port: &Port) -> Result<()> {
                         .map(|(fragment, _)| Slice { fragment, start: 0, end: u32::MAX })
                         .collect();
                 }
-                None => top = rank::by_score(&program, *k, leaves, *keep_tie).await?,
+                None => top = rank::best(&program, *k, measure, *keep_tie).await?,
             }
             Some(Chosen { addresses: top.addresses(), scores: Some(Box::new(top.scores())) })
         }
@@ -95,7 +97,12 @@ struct Pick<'a> {
     evaluator: Option<Evaluator<'a>>,
 }
 
-fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+pub fn output_schema(columns: &[proto::Field]) -> Result<SchemaRef> {
+    let fields = columns.iter().map(|column| Ok(Field::new(&column.name, layout(column)?, true)));
+    Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
+}
+
+pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new_with_options(
         schema.clone(),
         columns,
@@ -116,13 +123,12 @@ impl<'a> Reader<'a> {
 
     /// The values of a computed column for a pick's rows.
     async fn compute(&self, output: &Output, pick: &mut Pick<'a>) -> Result<ArrayRef> {
-        if let (Output::Score(own), Shape::Ranked { leaves, .. }, Some(Chosen { scores: Some(score), .. })) =
+        if let (Output::Measure(own), Shape::Ranked { measure, .. }, Some(Chosen { scores: Some(score), .. })) =
             (output, &self.program.shape, &self.chosen)
-            && own == leaves
+            && own == measure
         {
-            return Ok(Arc::new(Float32Array::from_iter_values(
-                pick.rows.iter().map(|row| score(address(pick.slice.fragment, row))),
-            )));
+            let merits = pick.rows.iter().map(|row| score(address(pick.slice.fragment, row)));
+            return Ok(Arc::new(Float32Array::from_iter_values(merits.map(|merit| measure.value(merit)))));
         }
         let evaluator = match &mut pick.evaluator {
             Some(evaluator) => evaluator,
@@ -143,7 +149,11 @@ impl<'a> Reader<'a> {
                         .collect::<BooleanArray>(),
                 ))
             }
-            Output::Score(leaves) => {
+            Output::Measure(Measure::Distance) => {
+                let nearest = required(self.program.nearest.as_ref())?;
+                Ok(Arc::new(nearest.distances(&self.program.fetcher, pick.slice.fragment, &pick.rows).await?))
+            }
+            Output::Measure(Measure::Score(leaves)) => {
                 let scorer = Scorer::new(&mut evaluator.search, leaves, &within).await?;
                 let rows: Vec<u32> = pick.rows.iter().collect();
                 Ok(Arc::new(Float32Array::from_iter_values(

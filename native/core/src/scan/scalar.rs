@@ -15,9 +15,9 @@ use datafusion::logical_expr::{Expr, lit};
 use fixedbitset::FixedBitSet;
 use futures::TryStreamExt;
 use lance::dataset::scanner::RowAddrTreeMap;
-use lance::index::{DatasetIndexExt, DatasetIndexInternalExt};
+use lance::index::DatasetIndexExt;
 use lance_datafusion::logical_expr::field_path_to_expr;
-use lance_index::metrics::NoOpMetricsCollector;
+
 use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
@@ -31,7 +31,7 @@ use crate::Result;
 use crate::error::required;
 use crate::index::Method;
 use crate::proto::comparison::Operator;
-use crate::table::{Column, Snapshot};
+use crate::table::{Column, Snapshot, damage};
 use crate::types::convert;
 
 /// Fewer rows than this, left over from a search, are read without asking an index.
@@ -98,7 +98,7 @@ impl Scalar {
         }
         let snapshot = &program.fetcher.snapshot;
         let mut indexes = snapshot.dataset.load_indices().await?.to_vec();
-        if let Some(version) = last_broken_remap(snapshot).await? {
+        if let Some(version) = snapshot.last_broken_remap().await? {
             indexes.retain(|segment| segment.dataset_version > version);
         }
         Ok(lookup(&self.filter, snapshot, &indexes))
@@ -113,30 +113,23 @@ impl Scalar {
         }
         let mut scanner = program.fetcher.scanner(covered.iter())?;
         scanner.empty_project()?.with_row_address().filter_expr(lookup.condition);
-        let mut batches = scanner.try_into_stream().await?;
-        let mut rows = RowAddrTreeMap::new();
-        while let Some(batch) = batches.try_next().await? {
-            rows.extend(addresses_of(&batch)?.iter().copied());
+        let read = async {
+            let mut batches = scanner.try_into_stream().await?;
+            let mut rows = RowAddrTreeMap::new();
+            while let Some(batch) = batches.try_next().await? {
+                rows.extend(addresses_of(&batch)?.iter().copied());
+            }
+            Result::Ok(rows)
+        };
+        match read.await {
+            Ok(rows) => Ok(Some((covered, rows))),
+            Err(error) => {
+                let snapshot = &program.fetcher.snapshot;
+                let error = damage::in_indexes(snapshot.clone(), lookup.indexes, error).await;
+                Err(damage::in_fragments(snapshot.clone(), covered.iter().collect(), error).await)
+            }
         }
-        Ok(Some((covered, rows)))
     }
-}
-
-/// Lance's plain compaction of a fragment that a deferred one made loses that fragment's entries in
-/// the segments built before. Returns the version of the last such deferred compaction.
-async fn last_broken_remap(snapshot: &Snapshot) -> Result<Option<u64>> {
-    let Some(moves) = snapshot.dataset.open_frag_reuse_index(&NoOpMetricsCollector).await? else {
-        return Ok(None);
-    };
-    let versions = &moves.details.versions;
-    let groups = versions.iter().flat_map(|version| &version.groups);
-    let moved_on: RoaringBitmap =
-        groups.flat_map(|group| &group.old_frags).map(|fragment| fragment.id as u32).collect();
-    let vanished = |id: u32| !snapshot.has_fragment(id) && !moved_on.contains(id);
-    let broken = versions.iter().filter(|version| {
-        version.groups.iter().flat_map(|group| &group.new_frags).any(|fragment| vanished(fragment.id as u32))
-    });
-    Ok(broken.map(|version| version.dataset_version).max())
 }
 
 fn evaluate(filter: &Filter, columns: &[(&Column, ArrayRef)], rows: usize) -> Result<BooleanArray> {

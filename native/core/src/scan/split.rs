@@ -78,7 +78,7 @@ pub fn parts(program: &Program, share: f64) -> Vec<ScanPart> {
     if !program.has_search() {
         return pack(&live, share, target, Some(0));
     }
-    let sources = &program.searcher.sources;
+    let sources: Vec<_> = program.sources().collect();
     let mut groups = BTreeMap::<Option<Vec<usize>>, Vec<FragmentSize>>::new();
     for size in live {
         groups

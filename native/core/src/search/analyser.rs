@@ -11,10 +11,14 @@ use lance_tokenizer::Token;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
+use crate::proto::match_row;
 use crate::{Error, Result};
 
 /// Index settings that change how terms are stored, and not what they are.
 const STORAGE_SETTINGS: [&str; 3] = ["with_position", "block_size", "lance_tokenizer"];
+
+/// The settings of a column whose index only a catalog's server can read.
+pub const UNKNOWN_ANALYSER: &str = "unknown";
 
 #[derive(Debug)]
 pub struct Analyser {
@@ -33,6 +37,11 @@ impl Analyser {
         static BUILT: Lazy<Mutex<HashMap<String, Arc<Analyser>>>> = Lazy::new(Mutex::default);
         if let Some(analyser) = BUILT.lock().get(settings) {
             return Ok(analyser.clone());
+        }
+        if settings == UNKNOWN_ANALYSER {
+            return Err(Error::unsupported(
+                "text cannot be analysed here, because the table's index is out of reach; give this job access to the table's storage, or keep to searches that its catalog can answer",
+            ));
         }
         let params = if settings.is_empty() {
             InvertedIndexParams::default()
@@ -89,6 +98,11 @@ impl Tokenizer {
 pub fn joined<'a>(strings: impl Iterator<Item = Cow<'a, str>>) -> Cow<'a, str> {
     let strings = strings.skip_while(|text| text.is_empty());
     strings.reduce(|text, next| text + " " + next).unwrap_or_default()
+}
+
+/// The text of a row that the engine sent.
+pub fn sent(document: &match_row::Document) -> Option<Cow<'_, str>> {
+    (!document.is_null).then(|| joined(document.strings.iter().map(|bytes| String::from_utf8_lossy(bytes))))
 }
 
 /// A row's text.

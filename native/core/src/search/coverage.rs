@@ -14,8 +14,10 @@ use uuid::Uuid;
 
 use super::analyser::Analyser;
 use crate::cache::{Key, Weigh};
+use crate::error::Kind;
 use crate::index::Method;
 use crate::metrics::Metrics;
+use crate::proto::sql_type;
 use crate::runtime::runtime;
 use crate::table::{Column, Snapshot};
 use crate::{Error, Result};
@@ -103,6 +105,27 @@ pub async fn analyser_of(snapshot: &Snapshot, column: &Column) -> Result<Arc<Ana
     analyser_in(snapshot, &segments_of(snapshot, column).await?).await
 }
 
+/// The paths of the columns that have a full-text index which can be searched, in the table's order.
+pub async fn indexed_columns(snapshot: &Snapshot) -> Result<Vec<Vec<String>>> {
+    let mut pending: Vec<_> = snapshot.fields.iter().rev().map(|field| vec![field.name.clone()]).collect();
+    let mut paths = Vec::new();
+    while let Some(path) = pending.pop() {
+        let column = Column::resolve(snapshot, &path)?;
+        if column.leaf.kind() == sql_type::Kind::Struct {
+            let children = column.leaf.children().iter().rev();
+            pending.extend(children.map(|child| [path.clone(), vec![child.name.clone()]].concat()));
+        } else if column.is_text() {
+            match analyser_of(snapshot, &column).await {
+                Err(error) if error.kind == Kind::Unsupported => {}
+                Err(error) => return Err(error),
+                Ok(_) if segments_of(snapshot, &column).await?.is_empty() => {}
+                Ok(_) => paths.push(path),
+            }
+        }
+    }
+    Ok(paths)
+}
+
 impl Covering {
     pub async fn new(snapshot: &Snapshot, metadata: IndexMetadata) -> Result<Self> {
         let indexes = snapshot.dataset.load_indices().await?;
@@ -148,7 +171,7 @@ impl Coverage {
             .await
     }
 
-    fn add(&mut self, snapshot: &Snapshot, segment: Covering) -> Result<()> {
+    pub fn add(&mut self, snapshot: &Snapshot, segment: Covering) -> Result<()> {
         if segment.fragments.is_empty() {
             return Ok(());
         }

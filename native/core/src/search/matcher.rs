@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use super::analyser::{Tokenizer, joined};
+use super::analyser::{Tokenizer, sent};
 use super::phrase;
 use super::query::{Clause, Leaf, Query};
 use super::statistics::Weights;
@@ -83,7 +83,7 @@ pub fn match_row(request: MatchRow) -> Result<Value> {
         };
         let leaf = required(query.leaves.first())?;
         let found = leaf.clauses.iter().zip(&documents).any(|(clause, document)| {
-            let text = joined(document.strings.iter().map(|bytes| String::from_utf8_lossy(bytes)));
+            let text = sent(document).unwrap_or_default();
             matches(query, leaf, clause, weights.as_ref(), &mut tokenizers[clause.corpus], &text)
         });
         Ok(Value { kind: Some(value::Kind::Boolean(found)) })

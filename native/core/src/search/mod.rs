@@ -5,6 +5,7 @@
 
 mod analyser;
 mod coverage;
+mod highlight;
 mod matcher;
 mod pattern;
 mod phrase;
@@ -13,33 +14,54 @@ mod query;
 mod score;
 mod searcher;
 mod segment;
+mod slice;
 pub mod statistics;
+mod table_search;
 mod text;
+mod tokens;
 mod top;
 
 pub(crate) use self::analyser::Analyser;
-pub(crate) use self::coverage::indexes_list_elements;
+use self::analyser::UNKNOWN_ANALYSER;
+pub(crate) use self::coverage::{Coverage, Covering, indexed_columns, indexes_list_elements};
 pub(crate) use self::matcher::match_row;
 pub use self::query::Query;
+pub(crate) use self::query::{SearchOptions, describe, take_search};
 pub(crate) use self::score::Scorer;
-pub(crate) use self::searcher::{Searcher, SliceSearch};
+pub(crate) use self::searcher::{Searcher, Source};
 pub(crate) use self::segment::Segment;
+pub(crate) use self::slice::SliceSearch;
+pub use self::table_search::TableSearch;
 pub(crate) use self::top::Top;
 use crate::Result;
 use crate::error::required;
-use crate::proto::{FindAnalyser, Search, SearchTraits};
+use crate::proto::{AnalyseRow, FindAnalyser, Search, SearchTraits, Value, analyse_row};
 use crate::table::{Column, Snapshot};
+
+pub(crate) fn analyse_row(request: &AnalyseRow) -> Result<Value> {
+    match request.kind() {
+        analyse_row::Kind::Highlight => highlight::highlight(request),
+        analyse_row::Kind::Tokenize => tokens::tokenize(request),
+        analyse_row::Kind::Unspecified => required(None),
+    }
+}
 
 /// Refuses a bad call before anything runs.
 pub(crate) fn check(search: &Search) -> Result<SearchTraits> {
-    let mut query = Query::default();
-    query.add(search)?;
+    if search.columns.iter().all(|column| column.analyser != UNKNOWN_ANALYSER) {
+        Query::default().add(search)?;
+    }
     Ok(SearchTraits { capped: query::SearchOptions::of(search)?.is_capped() })
 }
 
 /// The analyser of a column's full-text index, or the default one.
 pub(crate) async fn find_analyser(request: FindAnalyser) -> Result<String> {
-    let snapshot = Snapshot::open(&required(request.table)?).await?;
+    let table = required(request.table)?;
+    // The catalog's server analyses the queries that it answers.
+    if table.no_access.is_some() {
+        return Ok(UNKNOWN_ANALYSER.to_string());
+    }
+    let snapshot = Snapshot::open(&table).await?;
     let column = Column::resolve(&snapshot, &required(request.column)?.names)?;
     let analyser = coverage::analyser_of(&snapshot, &column).await?;
     Ok(analyser.settings.clone())

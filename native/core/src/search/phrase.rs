@@ -1,5 +1,27 @@
 //! The rule for phrases, on positions.
 
+use std::collections::HashSet;
+
+/// The positions that are part of some occurrence of the phrase. `terms` is as for [`occurs`].
+pub fn members(mut terms: Vec<(u32, Vec<u32>)>, slop: u32) -> HashSet<u32> {
+    let any_within = |found: &[u32], least: i64, most: i64| {
+        found.get(found.partition_point(|at| i64::from(*at) < least)).is_some_and(|at| i64::from(*at) <= most)
+    };
+    let slop = i64::from(slop);
+    // A position stays if the phrase can reach it from its start, and go on from it to its end.
+    let forwards = (1..terms.len()).map(|later| (later, true));
+    for (later, forwards) in forwards.chain((1..terms.len()).rev().map(|later| (later, false))) {
+        let Ok([earlier, later]) = terms.get_disjoint_mut([later - 1, later]) else { continue };
+        let gap = i64::from(later.0.saturating_sub(earlier.0));
+        if forwards {
+            later.1.retain(|at| any_within(&earlier.1, i64::from(*at) - gap - slop, i64::from(*at) - gap));
+        } else {
+            earlier.1.retain(|at| any_within(&later.1, i64::from(*at) + gap, i64::from(*at) + gap + slop));
+        }
+    }
+    terms.into_iter().flat_map(|(_, found)| found).collect()
+}
+
 /// Whether the terms occur in order, with at most `slop` extra positions in each gap.
 ///
 /// Each item is a term's position in the query and its ascending positions in the document.

@@ -12,6 +12,12 @@ pub const MAX_IMPACT: f32 = u8::MAX as f32;
 /// A word in at least one row of this many also gets a bitset.
 const DENSE_ONE_IN: usize = 64;
 
+/// Rows whose scores are bounded together. Their bounds stay in the processor's first cache.
+pub const WINDOW: usize = 4096;
+/// A word with this many rows in an average window also gets a table of its windows.
+const TABLED_PER_WINDOW: usize = 4;
+const PEAKS: usize = 16;
+
 /// BM25's factor for a term's frequency in a row, without `k1 + 1`. It is below one.
 pub fn saturation(frequency: u32, length: u32, average_length: f64) -> f64 {
     let frequency = f64::from(frequency);
@@ -58,6 +64,10 @@ pub struct Postings {
     starts: Vec<usize>,
     positions: Vec<u32>,
     bits: Option<FixedBitSet>,
+    /// For each window, the index of its first row and its greatest impact. One more ends the last.
+    windows: Vec<(u32, u8)>,
+    /// The few rows with the greatest impacts.
+    pub peaks: Vec<u32>,
 }
 
 impl Postings {
@@ -105,11 +115,77 @@ impl Postings {
             self.add_to(&mut bits);
             self.bits = Some(bits);
         }
+        let windows = end.div_ceil(WINDOW);
+        if self.rows.len() >= windows * TABLED_PER_WINDOW {
+            let mut from = 0;
+            let entry = |window: usize| {
+                let (span, impact) = self.window(window, from);
+                from = span.end;
+                (span.start as u32, impact)
+            };
+            self.windows = (0..=windows).map(entry).collect();
+        }
+        self.peaks = self.find_peaks();
         self.rows.shrink_to_fit();
         self.frequencies.shrink_to_fit();
         self.starts.shrink_to_fit();
         self.positions.shrink_to_fit();
         Arc::new(self)
+    }
+
+    fn find_peaks(&self) -> Vec<u32> {
+        if self.rows.len() <= PEAKS {
+            return self.rows.clone();
+        }
+        let mut counts = [0; 256];
+        self.impacts.iter().for_each(|impact| counts[usize::from(*impact)] += 1);
+        let (mut least, mut above) = (u8::MAX, 0);
+        while above + counts[usize::from(least)] < PEAKS {
+            above += counts[usize::from(least)];
+            least -= 1;
+        }
+        let with = |wanted: std::cmp::Ordering| {
+            self.rows.iter().zip(&self.impacts).filter(move |(_, impact)| (**impact).cmp(&least) == wanted)
+        };
+        with(std::cmp::Ordering::Greater)
+            .chain(with(std::cmp::Ordering::Equal))
+            .take(PEAKS)
+            .map(|(row, _)| *row)
+            .collect()
+    }
+
+    /// The indexes of a window's rows, which are not before `from`, and their greatest impact.
+    pub fn window(&self, window: usize, from: usize) -> (Range<usize>, u8) {
+        if let Some([(start, impact), (end, _)]) = self.windows.get(window..window + 2) {
+            return (*start as usize..*end as usize, *impact);
+        }
+        let first = u32::try_from(window * WINDOW).unwrap_or(u32::MAX);
+        let start = self.seek(from, first);
+        let end = self.seek(start, first.saturating_add(WINDOW as u32));
+        (start..end, self.impacts[start..end].iter().fold(0, |best, impact| best.max(*impact)))
+    }
+
+    pub fn is_dense(&self) -> bool {
+        self.bits.is_some()
+    }
+
+    /// The index of `row`, if it has the word. `cursor` remembers the place, for later rows.
+    pub fn find(&self, cursor: &mut usize, row: u32) -> Option<usize> {
+        if self.bits.as_ref().is_some_and(|bits| !bits.contains(row as usize)) {
+            return None;
+        }
+        let from = self.windows.get(row as usize / WINDOW).map_or(0, |(start, _)| *start as usize);
+        *cursor = self.seek(from.max(*cursor), row);
+        (self.rows.get(*cursor) == Some(&row)).then_some(*cursor)
+    }
+
+    /// Keeps those of the ascending `rows` that have the word.
+    pub fn narrow(&self, rows: &mut Vec<u32>) {
+        let mut cursor = 0;
+        match &self.bits {
+            Some(bits) => rows.retain(|row| bits.contains(*row as usize)),
+            None => rows.retain(|row| self.find(&mut cursor, *row).is_some()),
+        }
     }
 
     pub fn positions(&self, index: usize) -> &[u32] {
@@ -133,7 +209,7 @@ impl Postings {
     }
 
     /// The first index, from `from` on, whose row is not before `row`.
-    pub fn seek(&self, from: usize, row: u32) -> usize {
+    fn seek(&self, from: usize, row: u32) -> usize {
         let rest = &self.rows[from..];
         let mut reach = 1;
         while reach <= rest.len() && rest[reach - 1] < row {
@@ -143,25 +219,15 @@ impl Postings {
         from + passed + rest[passed..(reach - 1).min(rest.len())].partition_point(|known| *known < row)
     }
 
-    /// Calls `visit` with the indexes, in `rows` and here, of each row that both have.
-    pub fn join(&self, rows: &[u32], mut visit: impl FnMut(usize, usize)) {
-        let mut cursor = 0;
-        for (index, row) in rows.iter().enumerate() {
-            if self.bits.as_ref().is_some_and(|bits| !bits.contains(*row as usize)) {
-                continue;
-            }
-            cursor = self.seek(cursor, *row);
-            match self.rows.get(cursor) {
-                Some(found) if found == row => visit(index, cursor),
-                Some(_) => {}
-                None => return,
-            }
-        }
-    }
-
     pub fn bytes(&self) -> usize {
         let bits = self.bits.as_ref().map_or(0, |bits| bits.len() / 8);
-        size_of::<Self>() + 9 * self.rows.len() + 8 * self.starts.len() + 4 * self.positions.len() + bits
+        let guides = 8 * self.windows.len() + 4 * self.peaks.len();
+        size_of::<Self>()
+            + guides
+            + 9 * self.rows.len()
+            + 8 * self.starts.len()
+            + 4 * self.positions.len()
+            + bits
     }
 }
 

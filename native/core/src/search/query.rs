@@ -31,8 +31,8 @@ pub struct SearchOptions {
     pub boost: f64,
     pub slop: u32,
     fuzziness: Fuzziness,
-    prefix_length: usize,
-    max_expansions: Option<usize>,
+    pub prefix_length: usize,
+    pub max_expansions: Option<usize>,
 }
 
 fn function(kind: Kind) -> &'static str {
@@ -75,6 +75,11 @@ impl SearchOptions {
         Ok(options)
     }
 
+    /// The most edits as Lance takes them, which has no way to say `auto`.
+    pub fn fixed_fuzziness(&self) -> Option<u8> {
+        if let Fuzziness::Fixed(edits) = self.fuzziness { Some(edits) } else { None }
+    }
+
     pub fn is_capped(&self) -> bool {
         self.max_expansions.is_some() && self.fuzziness != Fuzziness::Fixed(0)
     }
@@ -90,6 +95,29 @@ impl SearchOptions {
         let cap = self.max_expansions.filter(|_| distance > 0);
         Pattern { text: text.to_string(), distance, prefix, cap, needs_positions }
     }
+}
+
+/// A search without columns or a query, from options that may hold others beside its own.
+pub fn take_search(options: &mut Options) -> Result<Search> {
+    let (phrase, slop) = (options.flag("phrase")?, options.number("slop", 0..=i64::from(i32::MAX))?);
+    let mut own = Vec::new();
+    for name in ["operator", "fuzziness", "prefix_length", "max_expansions", "boost"] {
+        let plain = |value: &str| (!value.contains([',', '=', '"', '\''])).then(|| format!("{name}={value}"));
+        own.extend(options.take(name, "one word or number", plain)?);
+    }
+    let kind = match (phrase, slop) {
+        (Some(false), Some(_)) => return Err(options.error("slop needs phrase to be true")),
+        (Some(true), _) | (_, Some(_)) if !own.is_empty() => {
+            return Err(options.error(format!("a phrase takes slop, but not {}", own.join(", "))));
+        }
+        (Some(true), _) | (_, Some(_)) => Kind::Phrase,
+        _ => Kind::Match,
+    };
+    let search =
+        Search { kind: kind.into(), options: own.join(","), slop: slop.unwrap_or(0), ..Search::default() };
+    SearchOptions::of(&search)
+        .map_err(|error| options.error(error.message.trim_start_matches("lance_match: ")))?;
+    Ok(search)
 }
 
 /// A column under one analyser, and everything that is looked up in it.
@@ -157,7 +185,7 @@ impl Query {
         let refuse = |problem: String| Error::invalid(format!("{}: {problem}", function(kind)));
         if self.leaves.len() == MAX_SEARCHES {
             return Err(refuse(format!(
-                "one scan takes at most {MAX_SEARCHES} searches; put their words into fewer queries"
+                "one scan takes at most {MAX_SEARCHES} searches; for a table of queries, use SEARCH_JOIN"
             )));
         }
         let options = SearchOptions::of(search)?;
@@ -231,7 +259,7 @@ impl Query {
     }
 }
 
-fn describe(search: &Search, text: &str) -> String {
+pub fn describe(search: &Search, text: &str) -> String {
     let columns: Vec<_> =
         search.columns.iter().flat_map(|column| &column.path).map(|path| path.names.join(".")).collect();
     let mut call = format!("{}({}, '{text:.200}'", function(search.kind()), columns.join(", "));

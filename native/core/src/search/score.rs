@@ -1,15 +1,22 @@
 //! BM25 under global statistics: exact scores, and bounds that let top-k skip most rows.
 
+use std::ops::Range;
+
 use fixedbitset::FixedBitSet;
 
-use super::postings::{K1, Lengths, MAX_IMPACT, Postings, saturation};
-use super::searcher::SliceSearch;
+use super::postings::{K1, Lengths, MAX_IMPACT, Postings, WINDOW, saturation};
+use super::slice::SliceSearch;
 use super::top::Top;
 use crate::Result;
+use crate::error::required;
 use crate::table::address;
 
-/// Rows whose bounds are gathered at a time. They stay in the processor's first cache.
-const WINDOW: usize = 4096;
+/// The words, weightiest first, whose peaks give a first cut.
+const PRIMING_WORDS: usize = 4;
+/// Proposed rows wait until there are this many to score together.
+const SCORED_AT_A_TIME: usize = 32;
+/// Scoring a row costs about as much as bounding this many postings.
+const SCORING_COST: usize = 16;
 /// Covers the rounding of bounds, which are added up in single precision.
 const BOUND_MARGIN: f64 = 1.002;
 
@@ -23,13 +30,13 @@ struct ScoredClause<'a> {
     terms: Vec<Vec<WeightedWord<'a>>>,
     lengths: &'a Lengths,
     average_length: f64,
+    /// For a phrase, the rows that have it, ascending.
+    phrase_rows: Option<Vec<u32>>,
 }
 
 struct ScoredLeaf<'a> {
     clauses: Vec<ScoredClause<'a>>,
     all_terms: bool,
-    /// For a phrase, the rows that have it.
-    phrase_rows: Option<FixedBitSet>,
 }
 
 /// Scores the rows of one slice. A row gets the same bits whichever way it is reached.
@@ -43,8 +50,7 @@ struct Cursor<'a> {
     postings: &'a Postings,
     per_impact: f32,
     /// Its postings within the window.
-    start: usize,
-    end: usize,
+    span: Range<usize>,
     bound: f32,
 }
 
@@ -59,14 +65,20 @@ impl<'a> Scorer<'a> {
         let mut phrases = Vec::with_capacity(leaves.len());
         for &number in leaves {
             let leaf = &query.leaves[number];
-            let is_phrase = leaf.clauses.iter().any(|clause| leaf.is_phrase(clause));
-            phrases.push(if is_phrase { Some(search.matching(number, within).await?) } else { None });
+            let mut rows = Vec::new();
+            for clause in &leaf.clauses {
+                rows.push(match leaf.is_phrase(clause) {
+                    true => Some(search.with_phrase(number, clause, within).await?),
+                    false => None,
+                });
+            }
+            phrases.push(rows);
         }
         let search = &*search;
-        let weights = search.weights()?;
+        let weights = required(search.searcher.weights.as_ref())?;
         let leaves = leaves.iter().zip(phrases).map(|(number, phrase_rows)| {
             let leaf = &query.leaves[*number];
-            let clauses = leaf.clauses.iter().map(|clause| {
+            let clauses = leaf.clauses.iter().zip(phrase_rows).map(|(clause, phrase_rows)| {
                 let words = &search.corpora[clause.corpus];
                 let terms = clause.terms.iter().map(|term| {
                     let weight = leaf.options.boost * weights.idf(clause.corpus, term.pattern) * (K1 + 1.0);
@@ -82,9 +94,10 @@ impl<'a> Scorer<'a> {
                     terms: terms.collect(),
                     lengths: &words.lengths,
                     average_length: weights.average_length(clause.corpus),
+                    phrase_rows,
                 }
             });
-            ScoredLeaf { clauses: clauses.collect(), all_terms: leaf.options.all_terms, phrase_rows }
+            ScoredLeaf { clauses: clauses.collect(), all_terms: leaf.options.all_terms }
         });
         Ok(Self { fragment: search.slice.fragment, leaves: leaves.collect() })
     }
@@ -104,31 +117,32 @@ impl<'a> Scorer<'a> {
             for clause in &leaf.clauses {
                 for words in &clause.terms {
                     for word in words {
-                        word.postings.join(rows, |row, posting| {
+                        let mut cursor = 0;
+                        for (row, sum) in rows.iter().zip(&mut sums) {
+                            let Some(posting) = word.postings.find(&mut cursor, *row) else { continue };
                             let frequency = word.postings.frequencies[posting];
                             let score = word.weight
-                                * saturation(frequency, clause.lengths.get(rows[row]), clause.average_length);
-                            sums[row].best_word = sums[row].best_word.max(score);
-                        });
+                                * saturation(frequency, clause.lengths.get(*row), clause.average_length);
+                            sum.best_word = sum.best_word.max(score);
+                        }
                     }
                     for sum in &mut sums {
                         sum.lacks_term |= sum.best_word == 0.0;
                         sum.clause += std::mem::take(&mut sum.best_word);
                     }
                 }
-                for sum in &mut sums {
+                for (sum, row) in sums.iter_mut().zip(rows) {
                     let (score, lacks_term) =
                         (std::mem::take(&mut sum.clause), std::mem::take(&mut sum.lacks_term));
-                    if !(leaf.all_terms && lacks_term) {
+                    let lacks_phrase =
+                        clause.phrase_rows.as_ref().is_some_and(|found| found.binary_search(row).is_err());
+                    if !(leaf.all_terms && lacks_term || lacks_phrase) {
                         sum.best_clause = sum.best_clause.max(score);
                     }
                 }
             }
-            for (sum, row) in sums.iter_mut().zip(rows) {
-                let score = std::mem::take(&mut sum.best_clause);
-                if leaf.phrase_rows.as_ref().is_none_or(|found| found.contains(*row as usize)) {
-                    sum.total += score;
-                }
+            for sum in &mut sums {
+                sum.total += std::mem::take(&mut sum.best_clause);
             }
         }
         sums.iter().map(|sum| sum.total as f32).collect()
@@ -144,13 +158,33 @@ impl<'a> Scorer<'a> {
             let cursor = |word: &WeightedWord<'a>| Cursor {
                 postings: word.postings,
                 per_impact: (word.weight * scale) as f32,
-                start: 0,
-                end: 0,
+                span: 0..0,
                 bound: 0.0,
             };
             cursors.extend(clause.terms.iter().flatten().map(cursor));
         }
         cursors
+    }
+
+    /// A score that k of the matched rows are known to reach, from the rows where words weigh most.
+    fn floor(&self, cursors: &mut [Cursor], matched: &FixedBitSet, k: usize) -> f32 {
+        cursors.sort_unstable_by(|one, other| other.per_impact.total_cmp(&one.per_impact));
+        let peaks = cursors.iter().take(PRIMING_WORDS).flat_map(|cursor| &cursor.postings.peaks);
+        let mut rows: Vec<u32> = peaks.copied().filter(|row| matched.contains(*row as usize)).collect();
+        rows.sort_unstable();
+        rows.dedup();
+        if rows.len() < k {
+            return f32::NEG_INFINITY;
+        }
+        *self.scores(&rows).select_nth_unstable_by(k - 1, |one, other| other.total_cmp(one)).1
+    }
+
+    fn offer(&self, rows: &mut Vec<u32>, top: &mut Top) {
+        for (row, score) in rows.iter().zip(self.scores(rows)) {
+            top.offer(score, address(self.fragment, *row));
+        }
+        top.settle();
+        rows.clear();
     }
 
     /// Offers `top` every row of `matched` that could enter it.
@@ -159,95 +193,126 @@ impl<'a> Scorer<'a> {
     /// that together cannot reach the cut are only looked up for rows that the others propose.
     pub fn rank(&self, matched: &FixedBitSet, top: &mut Top) {
         let mut cursors = self.cursors();
-        let mut bounds = vec![0.0; WINDOW];
+        let floor = self.floor(&mut cursors, matched, top.k());
+        let mut scratch = Scratch::default();
         let mut rows = Vec::new();
-        let blocks = matched.as_slice().chunks(WINDOW / usize::BITS as usize);
-        for (window, blocks) in blocks.enumerate() {
-            let count: u32 = blocks.iter().map(|block| block.count_ones()).sum();
-            if count == 0 {
+        for (window, blocks) in matched.as_slice().chunks(WINDOW / usize::BITS as usize).enumerate() {
+            if blocks.iter().fold(0, |any, block| any | block) == 0 {
                 continue;
             }
-            let first = (window * WINDOW) as u32;
-            rows.clear();
+            let cut = top.cut().max(floor);
             // A cut of zero lets in rows that no word proposes.
-            if top.cut() <= 0.0 || count < 8 {
-                for (block, start) in blocks.iter().zip((first..).step_by(usize::BITS as usize)) {
-                    let mut bits = *block;
-                    while bits != 0 {
-                        rows.push(start + bits.trailing_zeros());
-                        bits &= bits - 1;
-                    }
+            let split = (cut > 0.0).then(|| split(&mut cursors, window, cut));
+            let count = || blocks.iter().map(|block| block.count_ones() as usize).sum::<usize>();
+            let postings = |cursors: &[Cursor]| cursors.iter().map(|cursor| cursor.span.len()).sum::<usize>();
+            match split {
+                Some((_, [])) => continue,
+                Some((minor, essential))
+                    if postings(essential) <= SCORING_COST
+                        || postings(essential) < count() * SCORING_COST =>
+                {
+                    scratch.propose(minor, essential, cut, matched, &mut rows)
                 }
-            } else {
-                propose(&mut cursors, first, top.cut(), matched, &mut bounds, &mut rows);
+                _ => push_rows(blocks, (window * WINDOW) as u32, &mut rows),
             }
-            if !rows.is_empty() {
-                for (row, score) in rows.iter().zip(self.scores(&rows)) {
-                    top.offer(score, address(self.fragment, *row));
-                }
-                top.settle();
+            if rows.len() >= SCORED_AT_A_TIME {
+                self.offer(&mut rows, top);
             }
+        }
+        self.offer(&mut rows, top);
+    }
+}
+
+fn push_rows(blocks: &[usize], first: u32, rows: &mut Vec<u32>) {
+    for (block, start) in blocks.iter().zip((first..).step_by(usize::BITS as usize)) {
+        let mut bits = *block;
+        while bits != 0 {
+            rows.push(start + bits.trailing_zeros());
+            bits &= bits - 1;
         }
     }
 }
 
-/// Fills `rows` with the matched rows of a window whose bound reaches `cut`. `bounds` is scratch
-/// space, all zero before and after.
-fn propose(
-    cursors: &mut [Cursor],
-    first: u32,
+/// Moves to a window. Returns the words that together cannot reach `cut` there, and the others.
+fn split<'c, 'a>(
+    cursors: &'c mut [Cursor<'a>],
+    window: usize,
     cut: f32,
-    matched: &FixedBitSet,
-    bounds: &mut [f32],
-    rows: &mut Vec<u32>,
-) {
+) -> (&'c [Cursor<'a>], &'c [Cursor<'a>]) {
+    let mut total = 0.0;
     for cursor in cursors.iter_mut() {
-        cursor.start = cursor.postings.seek(cursor.end, first);
-        cursor.end = cursor.postings.seek(cursor.start, first.saturating_add(WINDOW as u32));
-        let impact = cursor.postings.impacts[cursor.start..cursor.end]
-            .iter()
-            .fold(0, |best, impact| best.max(*impact));
-        cursor.bound = cursor.per_impact * f32::from(impact);
+        let (span, impact) = cursor.postings.window(window, cursor.span.end);
+        (cursor.span, cursor.bound) = (span, cursor.per_impact * f32::from(impact));
+        total += cursor.bound;
+    }
+    if total < cut {
+        return (cursors, &[]);
     }
     cursors.sort_unstable_by(|one, other| one.bound.total_cmp(&other.bound));
     let mut rest = 0.0;
     let minor = cursors.iter().take_while(|cursor| {
-        let fits = rest + cursor.bound < cut;
-        rest += if fits { cursor.bound } else { 0.0 };
-        fits
+        rest += cursor.bound;
+        rest < cut
     });
-    let (minor, essential) = cursors.split_at(minor.count());
-    let postings = |cursor: &Cursor<'_>| cursor.start..cursor.end;
-    for cursor in essential {
-        for (row, impact) in
-            cursor.postings.rows[postings(cursor)].iter().zip(&cursor.postings.impacts[postings(cursor)])
-        {
-            bounds[*row as usize % WINDOW] += cursor.per_impact * f32::from(*impact);
-        }
+    cursors.split_at(minor.count())
+}
+
+impl Cursor<'_> {
+    /// Each of its rows in the window, with the most that the word adds to that row's score.
+    fn bounds(&self) -> impl Iterator<Item = (u32, f32)> {
+        let impacts = &self.postings.impacts[self.span.clone()];
+        let rows = self.postings.rows[self.span.clone()].iter().zip(impacts);
+        rows.map(|(row, impact)| (*row, self.per_impact * f32::from(*impact)))
     }
-    let mut proposed = Vec::new();
-    for cursor in essential {
-        for row in &cursor.postings.rows[postings(cursor)] {
-            let bound = std::mem::take(&mut bounds[*row as usize % WINDOW]);
-            if bound + rest >= cut && matched.contains(*row as usize) {
-                proposed.push((*row, bound));
+}
+
+#[derive(Default)]
+struct Scratch {
+    /// One for each row of a window, and all zero between uses.
+    bounds: Vec<f32>,
+    proposed: Vec<(u32, f32)>,
+}
+
+impl Scratch {
+    /// Adds to `rows` the matched rows of a window whose bound reaches `cut`.
+    fn propose(
+        &mut self,
+        minor: &[Cursor],
+        essential: &[Cursor],
+        cut: f32,
+        matched: &FixedBitSet,
+        rows: &mut Vec<u32>,
+    ) {
+        let Self { bounds, proposed } = self;
+        let mut rest: f32 = minor.iter().map(|cursor| cursor.bound).sum();
+        let reaches = |(row, bound): &(u32, f32)| bound + rest >= cut && matched.contains(*row as usize);
+        if let [only] = essential {
+            proposed.extend(only.bounds().filter(reaches));
+        } else {
+            bounds.resize(WINDOW, 0.0);
+            for cursor in essential {
+                cursor.bounds().for_each(|(row, bound)| bounds[row as usize % WINDOW] += bound);
             }
-        }
-    }
-    proposed.sort_unstable_by_key(|(row, _)| *row);
-    for (index, cursor) in minor.iter().enumerate().rev() {
-        if proposed.is_empty() {
-            return;
-        }
-        let rest: f32 = minor[..index].iter().map(|cursor| cursor.bound).sum();
-        let mut at = cursor.start;
-        proposed.retain_mut(|(row, bound)| {
-            at = cursor.postings.seek(at, *row);
-            if cursor.postings.rows.get(at) == Some(row) {
-                *bound += cursor.per_impact * f32::from(cursor.postings.impacts[at]);
+            for cursor in essential {
+                let sums =
+                    cursor.bounds().map(|(row, _)| (row, std::mem::take(&mut bounds[row as usize % WINDOW])));
+                proposed.extend(sums.filter(|sum| sum.1 > 0.0 && reaches(sum)));
             }
-            *bound + rest >= cut
-        });
+            proposed.sort_unstable_by_key(|(row, _)| *row);
+        }
+        for (index, cursor) in minor.iter().enumerate().rev() {
+            if proposed.is_empty() {
+                return;
+            }
+            rest = minor[..index].iter().map(|cursor| cursor.bound).sum();
+            let mut at = cursor.span.start;
+            proposed.retain_mut(|(row, bound)| {
+                if let Some(posting) = cursor.postings.find(&mut at, *row) {
+                    *bound += cursor.per_impact * f32::from(cursor.postings.impacts[posting]);
+                }
+                *bound + rest >= cut
+            });
+        }
+        rows.extend(proposed.drain(..).map(|(row, _)| row));
     }
-    rows.extend(proposed.iter().map(|(row, _)| row));
 }

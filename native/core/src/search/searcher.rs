@@ -1,23 +1,19 @@
-//! Finds the rows that satisfy each search, one slice of a fragment at a time.
+//! A query on one version of a table: its statistics, and its postings for each slice of a fragment.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::Array;
 use fixedbitset::FixedBitSet;
-use futures::TryStreamExt;
 use tokio::sync::OnceCell;
 
-use super::analyser::document;
 use super::coverage::Coverage;
-use super::postings::{Word, Words};
-use super::query::{Clause, Leaf, Query};
+use super::postings::Words;
+use super::query::{Clause, Query};
 use super::segment::{Segment, SegmentWords};
 use super::statistics::{self, Weights};
-use super::{matcher, phrase, text};
-use crate::error::required;
-use crate::proto::{FtsGlobalStatistics, LocalStatistics, Slice, local_statistics};
-use crate::scan::{Fetcher, bitmap, live_rows};
+use super::{SliceSearch, text};
+use crate::proto::{FtsGlobalStatistics, LocalStatistics, ScanPart, Slice, local_statistics};
+use crate::scan::{Fetcher, live_rows};
 use crate::table::Column;
 use crate::{Error, Result};
 
@@ -31,8 +27,8 @@ pub struct Source {
 pub struct Searcher {
     pub query: Query,
     pub sources: Vec<Source>,
-    fetcher: Fetcher,
-    weights: Option<Weights>,
+    pub(super) fetcher: Fetcher,
+    pub(super) weights: Option<Weights>,
     /// For each corpus and segment. `None` inside means that the segment is unusable.
     opened: Vec<Vec<OnceCell<Option<SegmentWords>>>>,
 }
@@ -60,17 +56,33 @@ impl Searcher {
             .collect();
         let mut searcher = Self { query, sources, fetcher, weights: None, opened };
         if let Some(statistics) = statistics {
-            statistics::check_snapshot(
-                statistics,
-                searcher.fetcher.snapshot.version(),
-                &searcher.identities(),
-            )?;
-            searcher.weights = Some(Weights::read(statistics, &searcher.query)?);
+            searcher.adopt(statistics)?;
         }
         Ok(searcher)
     }
 
-    pub fn identities(&self) -> Vec<statistics::Identity> {
+    /// Scores by these statistics from now on.
+    pub fn adopt(&mut self, statistics: &FtsGlobalStatistics) -> Result<()> {
+        statistics::check_snapshot(statistics, self.fetcher.snapshot.version(), &self.identities())?;
+        self.weights = Some(Weights::read(statistics, &self.query)?);
+        Ok(())
+    }
+
+    /// Counts `parts`, which must be the whole table, and scores by those statistics from now on.
+    pub async fn count_all(&mut self, parts: &[ScanPart]) -> Result<()> {
+        let mut shares = Vec::with_capacity(parts.len());
+        for part in parts {
+            shares.push(self.statistics(&part.slices).await?);
+        }
+        self.adopt(&self.combine(shares))
+    }
+
+    /// Adds up the statistics of all parts of the table.
+    pub fn combine(&self, shares: Vec<LocalStatistics>) -> FtsGlobalStatistics {
+        statistics::combine(&self.query, self.fetcher.snapshot.version(), &self.identities(), shares)
+    }
+
+    fn identities(&self) -> Vec<statistics::Identity> {
         let identity = |source: &Source| statistics::Identity {
             index_name: source.coverage.index_name.clone().unwrap_or_default(),
             column: source.column.to_string(),
@@ -119,7 +131,7 @@ impl Searcher {
         for corpus in 0..self.sources.len() {
             corpora.push(self.words(corpus, slice).await?);
         }
-        Ok(SliceSearch { searcher: self, slice, corpora, phrases: HashMap::new() })
+        Ok(SliceSearch::new(self, slice, corpora))
     }
 
     /// The segment whose documents are exactly the live rows of `slices`, with its totals.
@@ -142,8 +154,38 @@ impl Searcher {
         Ok(segment.totals_if_clean().await?.map(|totals| (segment, totals)))
     }
 
+    /// Whether each segment holds the live rows of the fragments that it covers, and nothing else.
+    pub async fn is_clean(&self, slices: &[Slice]) -> Result<bool> {
+        for (corpus, source) in self.sources.iter().enumerate() {
+            let segments: BTreeSet<_> =
+                slices.iter().map(|slice| source.coverage.segment_of(slice.fragment)).collect();
+            for number in segments {
+                let Some(number) = number else { return Ok(false) };
+                let Some(segment) = self.segment(corpus, number).await? else { return Ok(false) };
+                if segment.totals_if_clean().await?.is_none() {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// The number of live rows in `slices` that match one search.
+    pub async fn count(&self, leaf: usize, slices: &[Slice]) -> Result<u64> {
+        if let Some(count) = self.count_by_dictionary(leaf, slices).await? {
+            return Ok(count);
+        }
+        let mut count = 0;
+        for slice in slices {
+            tokio::task::consume_budget().await;
+            let live = live_rows(&self.fetcher, *slice).await?;
+            count += self.slice(*slice).await?.count(leaf, &live).await?;
+        }
+        Ok(count)
+    }
+
     /// The count of a search for one exact term, if the dictionary has it.
-    pub async fn count_by_dictionary(&self, leaf: usize, slices: &[Slice]) -> Result<Option<u64>> {
+    async fn count_by_dictionary(&self, leaf: usize, slices: &[Slice]) -> Result<Option<u64>> {
         let [Clause { corpus, terms }] = &self.query.leaves[leaf].clauses[..] else { return Ok(None) };
         let [term] = &terms[..] else { return Ok(None) };
         let pattern = &self.query.corpora[*corpus].patterns[term.pattern];
@@ -152,7 +194,7 @@ impl Searcher {
         }
         let Some((segment, _)) = self.clean_segment(*corpus, slices).await? else { return Ok(None) };
         self.fetcher.metrics.segments_searched.add(1);
-        segment.frequency(&pattern.text).await.map(Some)
+        Ok(Some(segment.frequencies(std::slice::from_ref(pattern)).await?.values().sum()))
     }
 
     pub async fn statistics(&self, slices: &[Slice]) -> Result<LocalStatistics> {
@@ -222,147 +264,5 @@ fn count_live(words: &Words, live: &FixedBitSet, counts: &mut local_statistics::
     for word in words.by_pattern.iter().flatten().filter(|word| counted.insert(&word.text)) {
         *counts.document_frequencies.entry(word.text.to_string()).or_default() +=
             word.postings.count_in(live);
-    }
-}
-
-/// The rows checked for a phrase so far, and those of them that have it.
-struct Checked {
-    rows: FixedBitSet,
-    found: FixedBitSet,
-}
-
-/// A query's postings in one slice. Row sets have a bit for every row of the fragment.
-pub struct SliceSearch<'a> {
-    pub(super) searcher: &'a Searcher,
-    pub slice: Slice,
-    pub(super) corpora: Vec<Words>,
-    phrases: HashMap<usize, Checked>,
-}
-
-fn union(words: &[Word], rows: &mut FixedBitSet) {
-    words.iter().for_each(|word| word.postings.add_to(rows));
-}
-
-impl SliceSearch<'_> {
-    pub(super) fn weights(&self) -> Result<&Weights> {
-        required(self.searcher.weights.as_ref())
-    }
-
-    /// The rows of `within` for which a search is true.
-    pub async fn matching(&mut self, number: usize, within: &FixedBitSet) -> Result<FixedBitSet> {
-        let leaf = &self.searcher.query.leaves[number];
-        let mut found = FixedBitSet::with_capacity(within.len());
-        for clause in leaf.clauses.iter().filter(|clause| !clause.terms.is_empty()) {
-            let words = &self.corpora[clause.corpus].by_pattern;
-            if !leaf.options.all_terms {
-                clause.terms.iter().for_each(|term| union(&words[term.pattern], &mut found));
-                continue;
-            }
-            let mut rows = within.clone();
-            let mut with_term = FixedBitSet::with_capacity(within.len());
-            for term in &clause.terms {
-                with_term.clear();
-                union(&words[term.pattern], &mut with_term);
-                rows.intersect_with(&with_term);
-            }
-            if leaf.is_phrase(clause) {
-                rows = self.with_phrase(number, clause, rows).await?;
-            }
-            found.union_with(&rows);
-        }
-        found.intersect_with(within);
-        Ok(found)
-    }
-
-    /// The rows of `within` for which a search is false, which leaves out those with NULL text.
-    pub async fn not_matching(&mut self, number: usize, within: &FixedBitSet) -> Result<FixedBitSet> {
-        let mut rows = within.clone();
-        rows.difference_with(&self.matching(number, within).await?);
-        let clauses = &self.searcher.query.leaves[number].clauses;
-        // A row with tokens is not NULL, so only the few without any need to be read.
-        let no_tokens = |row: &usize| {
-            clauses.iter().all(|clause| self.corpora[clause.corpus].lengths.get(*row as u32) == 0)
-        };
-        let unsure = rows.ones().filter(no_tokens).map(|row| row as u32).collect();
-        let columns: Vec<_> =
-            clauses.iter().map(|clause| &self.searcher.sources[clause.corpus].column).collect();
-        let roots: Vec<_> = columns.iter().map(|column| column.root.clone()).collect();
-        let mut batches = self.searcher.fetcher.fetch(&roots, vec![(self.slice.fragment, unsure)]).await?;
-        while let Some(batch) = batches.try_next().await? {
-            let texts = columns
-                .iter()
-                .zip(&batch.columns)
-                .map(|(column, root)| column.values(root))
-                .collect::<Result<Vec<_>>>()?;
-            for (row, address) in batch.addresses.iter().enumerate() {
-                rows.set(*address as u32 as usize, texts.iter().any(|texts| texts.is_valid(row)));
-            }
-        }
-        Ok(rows)
-    }
-
-    /// Those of `candidates`, which have all the terms, that have them as a phrase.
-    async fn with_phrase(
-        &mut self,
-        number: usize,
-        clause: &Clause,
-        mut candidates: FixedBitSet,
-    ) -> Result<FixedBitSet> {
-        let leaf = &self.searcher.query.leaves[number];
-        let empty = || FixedBitSet::with_capacity(candidates.len());
-        let mut checked =
-            self.phrases.remove(&number).unwrap_or_else(|| Checked { rows: empty(), found: empty() });
-        let mut fresh = candidates.clone();
-        fresh.difference_with(&checked.rows);
-        if self.corpora[clause.corpus].has_positions {
-            self.check_positions(leaf, clause, &fresh, &mut checked.found);
-        } else {
-            Box::pin(self.check_text(leaf, clause, &fresh, &mut checked.found)).await?;
-        }
-        checked.rows.union_with(&fresh);
-        candidates.intersect_with(&checked.found);
-        self.phrases.insert(number, checked);
-        Ok(candidates)
-    }
-
-    fn check_positions(&self, leaf: &Leaf, clause: &Clause, rows: &FixedBitSet, found: &mut FixedBitSet) {
-        let words = &self.corpora[clause.corpus].by_pattern;
-        let lists = clause
-            .terms
-            .iter()
-            .filter_map(|term| Some((term.position, &*words[term.pattern].first()?.postings, 0)));
-        let mut cursors: Vec<_> = lists.collect();
-        let mut scratch = Vec::new();
-        for row in rows.ones() {
-            let terms = cursors.iter_mut().map(|(position, postings, cursor)| {
-                *cursor = postings.seek(*cursor, row as u32);
-                (*position, postings.positions(*cursor))
-            });
-            found.set(row, phrase::occurs(terms, leaf.options.slop, &mut scratch));
-        }
-    }
-
-    async fn check_text(
-        &self,
-        leaf: &Leaf,
-        clause: &Clause,
-        rows: &FixedBitSet,
-        found: &mut FixedBitSet,
-    ) -> Result<()> {
-        let Searcher { query, sources, fetcher, .. } = self.searcher;
-        let column = &sources[clause.corpus].column;
-        let mut tokenizer = query.corpora[clause.corpus].analyser.tokenizer();
-        let mut batches = fetcher
-            .fetch(std::slice::from_ref(&column.root), vec![(self.slice.fragment, bitmap(rows))])
-            .await?;
-        while let Some(batch) = batches.try_next().await? {
-            let texts = column.values(&batch.columns[0])?;
-            for (row, address) in batch.addresses.iter().enumerate() {
-                let has_phrase = document(&texts, row)
-                    .is_some_and(|text| matcher::matches(query, leaf, clause, None, &mut tokenizer, &text));
-                found.set(*address as u32 as usize, has_phrase);
-            }
-        }
-        Ok(())
     }
 }

@@ -21,6 +21,10 @@ impl Top {
         Self { k: k.max(1), keep_tie, above: Vec::new(), tie: RoaringTreemap::new(), cut: f32::NEG_INFINITY }
     }
 
+    pub fn k(&self) -> usize {
+        self.k
+    }
+
     /// The k-th best score so far. No lower one can win.
     pub fn cut(&self) -> f32 {
         self.cut
@@ -35,6 +39,14 @@ impl Top {
             self.above.push((score, address));
         } else if score == self.cut {
             self.tie.insert(address);
+        }
+    }
+
+    /// For a long run of offers with no other occasion to settle.
+    pub fn offer_and_trim(&mut self, score: f32, address: u64) {
+        self.offer(score, address);
+        if self.above.len() >= self.k.saturating_mul(2) {
+            self.settle();
         }
     }
 
@@ -58,6 +70,14 @@ impl Top {
         let mut addresses = self.tie.clone();
         addresses.extend(self.above.iter().map(|(_, address)| address));
         addresses
+    }
+
+    /// The rows, best first.
+    pub fn ranked(&self) -> Vec<(f32, u64)> {
+        let mut rows = self.above.clone();
+        rows.sort_unstable_by(|one, other| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1)));
+        rows.extend(self.tie.iter().map(|address| (self.cut, address)));
+        rows
     }
 
     /// The score of any of the rows, by its address.

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{is_null, nullif};
 use lance_core::datatypes::format_field_path;
 
-use super::Snapshot;
+use super::{Snapshot, metadata_fields};
 use crate::error::required;
 use crate::proto::Field;
 use crate::proto::sql_type::Kind;
@@ -26,10 +26,18 @@ pub struct Column {
 
 impl Column {
     pub fn resolve(snapshot: &Snapshot, names: &[String]) -> Result<Self> {
+        let column = Self::among(&snapshot.fields, names)?;
+        let top = snapshot.dataset.schema().fields.iter().find(|field| field.name == column.path[0]);
+        let stored = column.path[1..].iter().fold(top, |field, name| field?.child(name));
+        Ok(Self { id: stored.map(|field| field.id), ..column })
+    }
+
+    /// Like `resolve`, but without the id.
+    pub fn among(fields: &[Field], names: &[String]) -> Result<Self> {
         let (first, rest) = required(names.split_first())?;
-        let mut chain = vec![match find_field(&snapshot.fields, first) {
+        let mut chain = vec![match find_field(fields, first) {
             Ok(field) => field.clone(),
-            Err(error) => find_field(&snapshot.metadata_fields(), first).map_err(|_| error)?.clone(),
+            Err(error) => find_field(&metadata_fields(fields), first).map_err(|_| error)?.clone(),
         }];
         for name in rest {
             let parent = required(chain.last())?;
@@ -45,9 +53,7 @@ impl Column {
         let leaf = required(chain.pop())?;
         let wrap = |child: Field, parent: &Field| Field::nested(&parent.name, Kind::Struct, vec![child]);
         let root = chain.iter().rev().fold(leaf.clone(), wrap);
-        let top = snapshot.dataset.schema().fields.iter().find(|field| field.name == path[0]);
-        let stored = path[1..].iter().fold(top, |field, name| field?.child(name));
-        Ok(Self { id: stored.map(|field| field.id), path, leaf, root })
+        Ok(Self { id: None, path, leaf, root })
     }
 
     /// The leaf's values within those of `root`. A NULL struct has NULL fields.
@@ -64,6 +70,13 @@ impl Column {
     pub fn is_text(&self) -> bool {
         let element = self.leaf.children().first().map(Field::kind);
         matches!((self.leaf.kind(), element), (Kind::String, _) | (Kind::Array, Some(Kind::String)))
+    }
+
+    pub fn is_vector(&self) -> bool {
+        let element = self.leaf.children().first().map(Field::kind);
+        // Unsigned bytes, which Hamming distances take, are SMALLINT in SQL.
+        self.leaf.kind() == Kind::Array
+            && matches!(element, Some(Kind::Float | Kind::Double | Kind::Smallint))
     }
 
     /// The path as Lance's functions take it, quoted where needed.

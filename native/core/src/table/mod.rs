@@ -2,6 +2,8 @@
 
 mod column;
 pub mod commit;
+pub mod damage;
+mod moves;
 pub mod storage;
 
 use std::cmp::Ordering;
@@ -14,10 +16,12 @@ use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::fragment::FileFragment;
 use lance_table::format::Fragment;
+use lance_table::io::deletion::relative_deletion_file_path;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
 pub use self::column::Column;
+pub use self::moves::StableIds;
 use crate::cache::{Key, Weigh};
 use crate::error::Kind;
 use crate::metrics::Metrics;
@@ -27,6 +31,8 @@ use crate::runtime::runtime;
 use crate::{Error, Result, types};
 
 pub const ROW_ADDRESS: &str = "_rowaddr";
+pub const SCORE: &str = "_score";
+pub const DISTANCE: &str = "_distance";
 pub const FRAGMENT_ID: &str = "_fragid";
 pub const STABLE_ROW_IDS: &str = "enable_stable_row_ids";
 pub const FILE_FORMAT: &str = "file_format_version";
@@ -83,6 +89,9 @@ fn version_key(table: &TableRef) -> Key {
 impl Snapshot {
     /// Opens the version that `table` is pinned to, or else the latest.
     pub async fn open(table: &TableRef) -> Result<Arc<Self>> {
+        if let Some(cause) = &table.no_access {
+            return Err(Error::new(Kind::Storage, format!("this needs the table's files, and {cause}")));
+        }
         if let Some(snapshot) = runtime()?.cache.get(version_key(table)).await {
             return Ok(snapshot);
         }
@@ -194,7 +203,12 @@ impl Snapshot {
         }
         let read = || async {
             let mut deleted = FixedBitSet::with_capacity(size.rows as usize);
-            if let Some(offsets) = self.file_fragment(id)?.get_deletion_vector().await? {
+            let file = self.fragment(id)?.deletion_file.as_ref();
+            let path = file.map(|file| relative_deletion_file_path(u64::from(id), file)).unwrap_or_default();
+            let offsets = self.file_fragment(id)?.get_deletion_vector().await;
+            if let Some(offsets) =
+                offsets.map_err(|error| Error::from(error).context(format!("cannot read {path}")))?
+            {
                 deleted.extend(
                     offsets.iter().filter(|offset| *offset < size.rows).map(|offset| offset as usize),
                 );
@@ -202,21 +216,6 @@ impl Snapshot {
             Ok(deleted)
         };
         runtime()?.cache.load(self.rows_key(id)?, metrics, read).await.map(Some)
-    }
-
-    /// The columns that `SELECT *` leaves out. A stored column of the same name wins.
-    pub fn metadata_fields(&self) -> Vec<Field> {
-        let mut fields = vec![
-            Field::new("_score", Sql::Float),
-            Field::new(lance_core::ROW_ID, Sql::Bigint).not_null(),
-            Field::new(ROW_ADDRESS, Sql::Bigint).not_null(),
-            Field::new(FRAGMENT_ID, Sql::Int).not_null(),
-            Field::new(lance_core::ROW_CREATED_AT_VERSION, Sql::Bigint),
-            Field::new(lance_core::ROW_LAST_UPDATED_AT_VERSION, Sql::Bigint),
-        ];
-        fields
-            .retain(|field| !self.fields.iter().any(|stored| stored.name.eq_ignore_ascii_case(&field.name)));
-        fields
     }
 
     pub fn info(&self, historical: bool) -> TableInfo {
@@ -228,16 +227,33 @@ impl Snapshot {
         TableInfo {
             table: Some(TableRef { historical, ..self.table.clone() }),
             fields: self.fields.clone(),
-            metadata_fields: self.metadata_fields(),
+            metadata_fields: metadata_fields(&self.fields),
             properties,
             location: storage::printable(&self.table.uri),
         }
     }
 }
 
+/// The columns that `SELECT *` leaves out. A stored column of the same name wins.
+pub fn metadata_fields(stored: &[Field]) -> Vec<Field> {
+    let mut fields = vec![
+        Field::new(SCORE, Sql::Float),
+        Field::new(lance_core::ROW_ID, Sql::Bigint).not_null(),
+        Field::new(ROW_ADDRESS, Sql::Bigint).not_null(),
+        Field::new(FRAGMENT_ID, Sql::Int).not_null(),
+        Field::new(lance_core::ROW_CREATED_AT_VERSION, Sql::Bigint),
+        Field::new(lance_core::ROW_LAST_UPDATED_AT_VERSION, Sql::Bigint),
+    ];
+    fields.retain(|field| !stored.iter().any(|stored| stored.name.eq_ignore_ascii_case(&field.name)));
+    fields
+}
+
 pub async fn refresh(table: TableRef) -> Result<TableRef> {
     if table.historical {
         return Ok(table);
+    }
+    if table.no_access.is_some() {
+        return crate::remote::refresh(table).await;
     }
     Ok(TableRef { historical: false, ..Snapshot::latest(&table).await?.table.clone() })
 }
@@ -300,7 +316,11 @@ async fn load_once(table: &TableRef) -> Result<Dataset> {
         (None, None) => builder,
     };
     let place = storage::printable(&table.uri);
-    builder.load().await.map_err(|error| match (Error::from(error), version) {
+    let error = match builder.load().await {
+        Ok(dataset) => return Ok(dataset),
+        Err(error) => Error::from(error),
+    };
+    Err(match (damage::in_manifest(table.clone(), error).await, version) {
         (error, Some(version)) if error.kind == Kind::NoTable => Error::invalid(format!(
             "the table at {place} has no version {version}; it may have been vacuumed"
         )),

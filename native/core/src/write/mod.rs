@@ -15,6 +15,7 @@ pub use self::alter::{alter, set_primary_key};
 pub use self::backfill::{Backfill, backfill, backfill_rows};
 pub use self::commit::{abort, commit};
 pub use self::plan::{plan, stage};
+pub use self::rows::Records;
 pub use self::task::write_rows;
 use crate::error::Kind;
 use crate::proto::Written;

@@ -1,8 +1,9 @@
 //! No input may make our own parsers panic. `LANCET_FUZZ` sets the number of rounds.
 
 use arrow::datatypes::{DataType, Field, Fields};
+use lancet_core::proto::match_row::Document;
 use lancet_core::proto::search::Kind;
-use lancet_core::proto::{FtsGlobalStatistics, reply, request};
+use lancet_core::proto::{AnalyseRow, FtsGlobalStatistics, analyse_row, failure, reply, request};
 use lancet_core::search::{Query, statistics::Weights};
 use lancet_core::types::unsafe_row;
 use prost::Message;
@@ -60,6 +61,28 @@ fn options() {
     assert_both((0..rounds()).map(|_| {
         let options = String::from_utf8_lossy(&mutated(sample, rng)).into_owned();
         Query::default().add(&search(Kind::Match, &["body"], "größe 東京 x", &options)).is_ok()
+    }));
+}
+
+#[test]
+fn highlights() {
+    let (options, text) =
+        (b"slop=2,max_length=11,pre_tag='<',post_tag=>", "größe 東京 x, größe  東京 <y> ".as_bytes());
+    let rng = &mut StdRng::seed_from_u64(5);
+    assert_both((0..rounds()).map(|_| {
+        let row = AnalyseRow {
+            kind: analyse_row::Kind::Highlight.into(),
+            options: Some(String::from_utf8_lossy(&mutated(options, rng)).into_owned()),
+            document: Some(Document { is_null: false, strings: vec![mutated(text, rng)] }),
+            query: Some("größe 東京".into()),
+            ..AnalyseRow::default()
+        };
+        match invoke(request::Kind::AnalyseRow(row.clone())) {
+            reply::Kind::Failure(failure) if failure.kind() == failure::Kind::Internal => {
+                panic!("{row:?}: {failure:?}")
+            }
+            reply => matches!(reply, reply::Kind::Value(_)),
+        }
     }));
 }
 

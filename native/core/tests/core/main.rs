@@ -7,6 +7,7 @@ mod engine;
 mod fuzz;
 mod histories;
 mod model;
+mod pruning;
 mod races;
 mod statistics;
 mod table;

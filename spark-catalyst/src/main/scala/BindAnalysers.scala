@@ -99,7 +99,10 @@ object BindAnalysers {
         search.copy(vocabulary = reference.map { case (table, path) =>
           Vocabulary(table.getUri, path, table.toByteArray.toSeq)
         })
-      case other => other
+      case analyse: Analyse =>
+        // A NULL text has the options checked.
+        analyse.of(null, null)
+        analyse
     }
 
     /** Gives each branch of a union its own copy of the call. */

@@ -4,34 +4,45 @@ import java.util.{HashMap => JHashMap, Map => JMap}
 
 import io.lancet.proto.Tasks
 import io.lancet.spark.Bridge
-import org.apache.spark.sql.{SparkSession, SparkSessionExtensions}
-import org.apache.spark.sql.catalyst.FunctionIdentifier
+import org.apache.spark.sql.{Dataset, Row, SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.util.DateTimeUtils
 import org.apache.spark.unsafe.types.UTF8String
 
 class CatalystBridge extends Bridge {
   override def inject(extensions: SparkSessionExtensions): Unit = {
     Functions.descriptions.foreach(extensions.injectFunction)
-    extensions.injectParser((session, next) => new Parser(session, next))
+    TableFunctions.descriptions.foreach(extensions.injectTableFunction)
+    extensions.injectParser(StatementParser.around)
     extensions.injectResolutionRule(_ => Guarded("catalog-qualified functions", Functions.resolveQualified))
-    extensions.injectPostHocResolutionRule(_ => Guarded("search", plan => BindScores(BindAnalysers(plan))))
+    extensions.injectPostHocResolutionRule(_ =>
+      Guarded("search", plan => BindScores(BindAnalysers(plan)), _.isInstanceOf[Analysing])
+    )
     extensions.injectResolutionRule(_ => Guarded("time travel by read option", Travel.apply))
     // Spark rewrites MERGE after the last hook of its analyser.
     extensions.injectPlanNormalizationRule(_ =>
       Guarded("conflict checks for insert-only MERGE", GuardInserts.apply)
     )
     extensions.injectOptimizerRule(_ => Guarded("search pushdown", PushSearches.apply))
+    extensions.injectOptimizerRule(_ => Guarded("column pruning for SEARCH_JOIN", SearchJoin.pruneColumns))
+    extensions.injectPreCBORule(_ =>
+      Guarded("one version for each table of a query", PinVersions.apply, _.isInstanceOf[EitherSide])
+    )
     extensions.injectPlannerStrategy(_ => GatherStrategy)
+    extensions.injectPlannerStrategy(_ => SearchJoinStrategy)
   }
 
-  override def isAttached(session: SparkSession): Boolean =
-    session.sessionState.functionRegistry.functionExists(FunctionIdentifier("lance_match"))
+  override def isAttached(session: SparkSession): Boolean = Attachment.isAttached(session)
 
-  override def attach(session: SparkSession): Unit = Internals.rebuildSession(session, inject)
+  override def attach(session: SparkSession): Unit = Attachment.attach(session, inject)
+
+  override def explainIfDetached(): Unit = Attachment.explainIfDetached(SparkSession.active)
+
+  override def sql(session: SparkSession, text: String): Dataset[Row] = StatementParser.run(session, text)
 
   override def runTasks(tasks: Tasks): Array[Array[Byte]] = Jobs.run(SparkSession.active, tasks)
 
-  override def locations(affinities: Array[Long]): Array[Array[String]] = Jobs.locations(affinities)
+  override def locations(affinities: Array[Long]): Array[Array[String]] =
+    Guard("task placement")(affinities.map(_ => Array.empty[String]))(Jobs.locations(affinities))
 
   override def sessionSettings(prefix: String): JMap[String, String] =
     toJava(SparkSession.active.conf.getAll.collect {

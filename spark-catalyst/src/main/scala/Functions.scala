@@ -2,7 +2,6 @@ package io.lancet.spark.catalyst
 
 import io.lancet.proto.Search.Kind
 import io.lancet.spark.CatalogFunction
-import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.FunctionIdentifier
 import org.apache.spark.sql.catalyst.analysis.UnresolvedAttribute
 import org.apache.spark.sql.catalyst.expressions._
@@ -26,7 +25,9 @@ object Functions {
     "lance_match" -> "lance_match(column, query[, options])",
     "lance_phrase" -> "lance_phrase(column, query[, slop])",
     "lance_match_phrase" -> "lance_match_phrase(column, query[, slop])",
-    "lance_multi_match" -> "lance_multi_match(query[, options], column, ...)"
+    "lance_multi_match" -> "lance_multi_match(query[, options], column, ...)",
+    "lance_highlight" -> "lance_highlight(column, query[, options])",
+    "lance_tokenize" -> "lance_tokenize(column) or lance_tokenize(text, options)"
   )
 
   def descriptions: Seq[(FunctionIdentifier, ExpressionInfo, Seq[Expression] => Expression)] =
@@ -36,11 +37,6 @@ object Functions {
         new ExpressionInfo(classOf[Search].getName, null, name, usage, ""),
         build(name, _: Seq[Expression])
       )
-    }
-
-  def registerWith(session: SparkSession): Unit =
-    descriptions.foreach { case (name, info, builder) =>
-      session.sessionState.functionRegistry.registerFunction(name, info, builder)
     }
 
   def resolveQualified(plan: LogicalPlan): LogicalPlan = plan.resolveExpressions {
@@ -73,6 +69,10 @@ object Functions {
         }
         if (texts.isEmpty) refuse("it needs a column")
         Search(Kind.MULTI_MATCH, texts.map(column), query, options(named))
+      case ("lance_highlight", Seq(text, query, rest @ _*)) if rest.length <= 1 =>
+        Analyse(column(text), Some(query), Some(options(rest)).filter(_.nonEmpty))
+      case ("lance_tokenize", Seq(text, rest @ _*)) if rest.length <= 1 =>
+        Analyse(text, None, rest.headOption.map(_ => options(rest)))
       case _ => refuse(s"it cannot take ${arguments.length} arguments")
     }
   }

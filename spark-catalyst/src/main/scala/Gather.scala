@@ -3,26 +3,31 @@ package io.lancet.spark.catalyst
 import scala.collection.mutable.ArrayBuffer
 
 import io.lancet.spark.scan.{LancetScan, ScanMetric}
+import org.apache.spark.SparkContext
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.plans.logical._
+import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, SinglePartition}
 import org.apache.spark.sql.connector.metric.CustomTaskMetric
 import org.apache.spark.sql.execution.{LeafExecNode, SparkPlan, SparkStrategy, SQLExecution}
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
 import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
 import org.apache.spark.sql.types.StructType
 
-/** Plans a count or a top-k, with the projections, sort and limit above it, as one driver-side step. */
+/** Plans a count or a top-k, with the projections, filters, sort and limit above it, as one driver-side step. */
 object GatherStrategy extends SparkStrategy {
-  private val guard = new Guard("answers without a job")
+  val guard: Guard = Guard("answers without a job")
 
   override def apply(plan: LogicalPlan): Seq[SparkPlan] = guard(Seq.empty[SparkPlan]) {
     val top = plan match {
       case ReturnAnswer(child) => child
       case other => other
     }
-    scanUnder(top, limited = false).map(scan => LancetGatherExec(top.output, Steps(top, scan))).toSeq
+    val gather = scanUnder(top, limited = false).map(scan => LancetGatherExec(top.output, Steps(top, scan)))
+    // Spark would first ask for them outside the guard.
+    gather.foreach(_.metrics)
+    gather.toSeq
   }
 
   private def scanUnder(plan: LogicalPlan, limited: Boolean): Option[LancetScan] = {
@@ -34,6 +39,7 @@ object GatherStrategy extends SparkStrategy {
         Some(relation.scan).collect { case scan: LancetScan if scan.isGathered => scan }
       case _: GlobalLimit | _: LocalLimit => scanUnder(plan.children.head, limited = true)
       case _: Project | _: Offset => scanUnder(plan.children.head, limited).filter(_ => simple)
+      case _: Filter => scanUnder(plan.children.head, limited = false).filter(_ => simple)
       // The tie at a top-k's cut can be huge, so it is never sorted whole.
       case sort: Sort if limited || sort.child.maxRows.nonEmpty =>
         scanUnder(sort.child, limited = false).filter(_ => simple)
@@ -46,15 +52,13 @@ object GatherStrategy extends SparkStrategy {
 final case class Steps(plan: LogicalPlan, scan: LancetScan)
 
 final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Steps) extends LeafExecNode {
-  override lazy val metrics: Map[String, SQLMetric] =
-    ScanMetric
-      .all()
-      .map(metric => metric.name -> SQLMetrics.createMetric(sparkContext, metric.description))
-      .toMap
+  override lazy val metrics: Map[String, SQLMetric] = LancetGatherExec.metrics(sparkContext)
+
+  override def outputPartitioning: Partitioning = SinglePartition
 
   override def stringArgs: Iterator[Any] = Iterator(output) ++ Option(steps).map(_.scan.description)
 
-  @transient private lazy val rows: Array[InternalRow] = {
+  @transient private lazy val rows: Array[InternalRow] = GatherStrategy.guard.orRefuse {
     def record(values: Array[CustomTaskMetric]): Unit =
       values.foreach(metric => metrics(metric.name).add(metric.value))
     record(steps.scan.reportDriverMetrics())
@@ -91,6 +95,10 @@ final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Step
         run(child, (needed min Int.MaxValue) + number(count), scanned).drop(number(count))
       case Project(list, child) =>
         run(child, needed, scanned).map(new InterpretedProjection(list, child.output))
+      case Filter(condition, child) =>
+        run(child, Long.MaxValue, scanned).filter(
+          Predicate.createInterpreted(BindReferences.bindReference(condition, child.output)).eval
+        )
       case sort: Sort =>
         val order = new InterpretedOrdering(sort.order, sort.child.output)
         val kept = (needed min Int.MaxValue).toInt
@@ -110,4 +118,7 @@ final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Step
 
 object LancetGatherExec {
   private val SortedAtATime = 20000
+
+  def metrics(context: SparkContext): Map[String, SQLMetric] =
+    ScanMetric.all().map(metric => metric.name -> SQLMetrics.createMetric(context, metric.description)).toMap
 }

@@ -1,31 +1,54 @@
 package io.lancet.spark.catalyst
 
+import scala.collection.concurrent.TrieMap
+
+import io.lancet.spark.Bridge
+import org.apache.spark.sql.catalyst.expressions.Expression
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.catalyst.rules.Rule
 import org.slf4j.LoggerFactory
 
 /** Vendors change Catalyst's signatures. That turns one feature off, and leaves the session alive. */
 final class Guard(feature: String) {
-  @volatile private var broken = false
+  @volatile private var cause: Option[LinkageError] = None
 
   def apply[T](otherwise: => T)(body: => T): T =
-    if (broken) otherwise
+    if (cause.nonEmpty) otherwise
     else
       try body
       catch {
         case error: LinkageError =>
-          broken = true
-          LoggerFactory
-            .getLogger(getClass)
-            .error(s"Lancet turns off $feature, because this build of Spark differs from Apache's: $error")
+          cause = Some(error)
+          LoggerFactory.getLogger(getClass).error(Bridge.turnedOff(feature, error))
           otherwise
       }
+
+  /** For work that has no other way. */
+  def orRefuse[T](body: => T): T = apply[T](refuse())(body)
+
+  def refuse(): Nothing =
+    throw new UnsupportedOperationException(Bridge.turnedOff(feature, cause.orNull), cause.orNull)
 }
 
-final case class Guarded(feature: String, rewrite: LogicalPlan => LogicalPlan) extends Rule[LogicalPlan] {
-  private val guard = new Guard(feature)
+object Guard {
+  private val guards = TrieMap.empty[String, Guard]
+
+  /** Spark makes its rules anew for each session, and some for each query. The guard outlives them. */
+  def apply(feature: String): Guard = guards.getOrElseUpdate(feature, new Guard(feature))
+}
+
+/** A rule that is skipped once it is off, except that a plan with an expression that needs it is refused. */
+final case class Guarded(
+    feature: String,
+    rewrite: LogicalPlan => LogicalPlan,
+    isNeededBy: Expression => Boolean = _ => false
+) extends Rule[LogicalPlan] {
+  private val guard = Guard(feature)
 
   override val ruleName: String = s"Lancet $feature"
 
-  override def apply(plan: LogicalPlan): LogicalPlan = guard(plan)(rewrite(plan))
+  override def apply(plan: LogicalPlan): LogicalPlan = {
+    def needed = plan.exists(_.expressions.exists(_.exists(isNeededBy)))
+    guard(if (needed) guard.refuse() else plan)(rewrite(plan))
+  }
 }

@@ -1,12 +1,16 @@
 package io.lancet.spark.catalyst
 
-import java.lang.reflect.{Constructor, Field}
+import java.lang.reflect.{Constructor, Field, Modifier}
+
+import scala.collection.mutable
+import scala.language.reflectiveCalls
 
 import org.apache.spark.SPARK_VERSION
 import org.apache.spark.sql.{AnalysisException, SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.parser.ParseException
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.catalyst.trees.Origin
+import org.apache.spark.sql.connector.catalog.CatalogPlugin
 import org.apache.spark.sql.internal.SQLConf
 
 /** All the reflection, for what is private or has a different signature in each version of Spark. */
@@ -40,9 +44,51 @@ object Internals {
     }
   }
 
-  private def replace(owner: AnyRef, field: Field, value: AnyRef): Unit = {
-    field.setAccessible(true)
-    field.set(owner, value)
+  /** Spark's catalog manager. It became an interface in 4.2, which direct calls cannot follow. */
+  final class Catalogs(session: SparkSession) {
+    private val manager: {
+      def catalog(name: String): CatalogPlugin
+      def isCatalogRegistered(name: String): Boolean
+      def currentCatalog: CatalogPlugin
+      def currentNamespace: Array[String]
+      def setCurrentCatalog(name: String): Unit
+      def setCurrentNamespace(namespace: Array[String]): Unit
+    } = session.sessionState.catalogManager
+
+    def named(name: String): Option[CatalogPlugin] =
+      if (manager.isCatalogRegistered(name)) Some(manager.catalog(name)) else None
+    def current: CatalogPlugin = manager.currentCatalog
+    def namespace: Array[String] = manager.currentNamespace
+    def use(catalog: String, within: Array[String]): Unit = {
+      manager.setCurrentCatalog(catalog)
+      if (!namespace.sameElements(within)) manager.setCurrentNamespace(within)
+    }
+  }
+
+  private def fields(owner: AnyRef): Iterator[Field] =
+    Iterator
+      .iterate[Class[_]](owner.getClass)(_.getSuperclass)
+      .takeWhile(_ != null)
+      .flatMap(_.getDeclaredFields.iterator)
+      .filterNot(field => Modifier.isStatic(field.getModifiers))
+      .map { field => field.setAccessible(true); field }
+
+  private def field(owner: AnyRef, name: String): Field =
+    fields(owner).find(_.getName == name).getOrElse(throw new NoSuchFieldException(name))
+
+  /** Sessions share one list of extensions, even those of different Spark Connect clients. */
+  private def copyOf(shared: AnyRef): SparkSessionExtensions = {
+    val own = new SparkSessionExtensions
+    fields(own).foreach(field =>
+      field.set(
+        own,
+        field.get(shared) match {
+          case builders: mutable.Buffer[_] => builders.clone()
+          case other => other
+        }
+      )
+    )
+    own
   }
 
   def syntaxError(text: String, line: Int, column: Int, near: String, hint: String): ParseException = {
@@ -63,23 +109,43 @@ object Internals {
     }
   }
 
+  /** Adds functions as Spark would at the start. From 4.2 on, that also qualifies their names. */
+  def registerFunctions(session: SparkSession, inject: SparkSessionExtensions => Unit): Unit = {
+    val extensions = new SparkSessionExtensions
+    inject(extensions)
+    def register(method: String, registry: AnyRef) =
+      extensions.getClass.getMethods.find(_.getName == method).get.invoke(extensions, registry)
+    register("registerFunctions", session.sessionState.functionRegistry)
+    register("registerTableFunctions", session.sessionState.tableFunctionRegistry)
+  }
+
   /**
    * Spark reads its extensions once, when it builds a session's state. This builds the state again,
    * as `cloneSession` would: settings, temporary views and functions carry over.
    */
   def rebuildSession(session: SparkSession, inject: SparkSessionExtensions => Unit): Unit = {
-    inject(session.getClass.getMethod("extensions").invoke(session).asInstanceOf[SparkSessionExtensions])
+    val extensions = field(session, "extensions")
+    val own = copyOf(extensions.get(session))
+    inject(own)
+    extensions.set(session, own)
     val old = session.sessionState
-    val (catalog, namespace) = (old.catalogManager.currentCatalog.name, old.catalogManager.currentNamespace)
+    val catalogs = new Catalogs(session)
+    val (catalog, namespace) = (catalogs.current.name, catalogs.namespace)
     val clone =
       old.getClass.getMethods.find(method => method.getName == "clone" && method.getParameterCount == 1).get
-    replace(session, session.getClass.getDeclaredField("sessionState"), clone.invoke(old, session))
+    val state = clone.invoke(old, session)
+    // These belong to the session. A clone would forget its streams, and copy its artifacts onto themselves.
+    val kept = Set("streamingQueryManagerBuilder", "artifactManagerBuilder")
+    fields(state).filter(builder => kept(builder.getName)).foreach { builder =>
+      builder.set(state, () => old.getClass.getMethod(builder.getName.stripSuffix("Builder")).invoke(old))
+    }
+    val settings = fields(session.conf).find(_.getType == classOf[SQLConf]).get
+    field(session, "sessionState").set(session, state)
+    // The clone has the listeners now, and they would hear of each query twice.
+    old.listenerManager.clear()
     // `spark.conf` and SET would go on changing the old state's settings.
-    val settings = session.conf.getClass.getDeclaredFields.find(_.getType == classOf[SQLConf]).get
-    replace(session.conf, settings, session.sessionState.conf)
-    Functions.registerWith(session)
-    val catalogs = session.sessionState.catalogManager
-    catalogs.setCurrentCatalog(catalog)
-    if (!catalogs.currentNamespace.sameElements(namespace)) catalogs.setCurrentNamespace(namespace)
+    settings.set(session.conf, session.sessionState.conf)
+    registerFunctions(session, inject)
+    new Catalogs(session).use(catalog, namespace)
   }
 }

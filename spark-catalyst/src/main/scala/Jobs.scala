@@ -15,8 +15,8 @@ import org.apache.spark.sql.types.StructType
 /** Runs the tasks of a native call as a Spark job. */
 object Jobs {
   private val DescriptionKey = "spark.job.description"
-  private val FeedRows = 8192
-  private val FeedBytes = 4 << 20
+  val FeedRows: Int = 8192
+  val FeedBytes: Int = 4 << 20
 
   def quoted(parts: java.util.List[String]): String =
     parts.toArray.map(part => "`" + part.toString.replace("`", "``") + "`").mkString(".")

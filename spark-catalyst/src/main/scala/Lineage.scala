@@ -54,6 +54,7 @@ final class Lineage(root: LogicalPlan) {
     expression match {
       case ColumnPath(attribute, names) =>
         inputs.find(_.outputSet.contains(attribute)).toSeq.flatMap(inside(_, attribute, names ++ below))
+      case either: EitherSide => of(either.children.head, inputs, below)
       case _ => Seq(None)
     }
 
@@ -62,6 +63,8 @@ final class Lineage(root: LogicalPlan) {
     def alongside(other: LogicalPlan) = inside(other, other.output(position), below)
     plan match {
       case LancetRelation(relation, table) => Seq(Some(Stored(table, relation.output(position), below)))
+      case join: SearchJoin =>
+        Seq(join.columns.lift(position).map(Stored(join.table, _, below)))
       case union: Union => union.children.flatMap(alongside)
       case reference: CTERelationRef => definitions.get(reference.cteId).toSeq.flatMap(alongside)
       case _ =>

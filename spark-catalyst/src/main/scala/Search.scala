@@ -31,6 +31,12 @@ trait Analysing extends Expression with CodegenFallback {
 
   override def nullable: Boolean = true
 
+  protected def requireBound(): Unit = if (analysers.isEmpty) {
+    throw new IllegalStateException(
+      s"$prettyName cannot be used here: analysis could not tell its column's analyser"
+    )
+  }
+
   protected def document(text: Any): proto.MatchRow.Document.Builder = {
     val strings = text match {
       case array: ArrayData =>
@@ -96,10 +102,7 @@ final case class Search(
   }
 
   override def eval(row: InternalRow): Any = {
-    if (analysers.isEmpty)
-      throw new IllegalStateException(
-        s"$prettyName cannot be used here: analysis could not tell its column's analyser"
-      )
+    requireBound()
     val request = proto.MatchRow.newBuilder.setSearch(constantMessage.getOrElse(rowMessage(query.eval(row))))
     columns.foreach(column => request.addDocuments(document(column.eval(row))))
     expansions.foreach(request.setExpansions)

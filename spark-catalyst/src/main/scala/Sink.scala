@@ -80,7 +80,7 @@ object Sink {
       column: HiddenColumn.Builder
   ): (DataSourceV2Relation, Attribute) = {
     val name = LancetScanBuilder.HIDDEN + relation.options.size
-    val attribute = AttributeReference(name, if (column.hasScore) FloatType else BooleanType)()
+    val attribute = AttributeReference(name, if (column.hasPredicate) BooleanType else FloatType)()
     val options = new JHashMap[String, String](relation.options.asCaseSensitiveMap)
     options.put(name, Base64.getEncoder.encodeToString(column.build.toByteArray))
     val widened = Internals.copy(relation) {

@@ -1,11 +1,16 @@
 package io.lancet.spark.catalyst
 
+import java.lang.reflect.Modifier
+import java.util.Arrays
+
+import scala.util.{Failure, Success, Try}
+
 import io.lancet.proto.{Request, RunStatement, Statement}
 import io.lancet.spark.{Engine, LancetCatalog, ParserBase, Types}
-import org.apache.spark.sql.{Row, SparkSession}
+import org.apache.spark.sql.{Dataset, Row, SparkSession}
 import org.apache.spark.sql.catalyst.{CatalystTypeConverters, FunctionIdentifier, TableIdentifier}
 import org.apache.spark.sql.catalyst.expressions.{Attribute, AttributeReference, Expression}
-import org.apache.spark.sql.catalyst.parser.ParserInterface
+import org.apache.spark.sql.catalyst.parser.{ParseException, ParserInterface}
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.execution.command.LeafRunnableCommand
 import org.apache.spark.sql.internal.VariableSubstitution
@@ -18,20 +23,79 @@ import org.slf4j.LoggerFactory
  * `next` is a plain field, because Iceberg finds its own parser by walking such fields.
  */
 abstract class StatementParser(session: SparkSession, next: ParserInterface) extends ParserBase {
-  private val guard = new Guard("its statements")
-
-  protected def ours(text: String): Option[LogicalPlan] =
-    if (!StatementParser.mayBeOurs(text)) None
+  protected def parse(text: String)(otherwise: => LogicalPlan): LogicalPlan =
+    if (!StatementParser.mayBeOurs(text)) otherwise
     else
-      guard(Option.empty[LogicalPlan]) {
-        val substituted = new VariableSubstitution().substitute(text)
-        val reply = Engine.invoke(Request.newBuilder.setParseStatement(substituted))
-        if (reply.hasStatement) command(substituted, reply.getStatement) else None
+      Try(StatementParser.guard.orRefuse(StatementParser.ours(session, text))) match {
+        case Success(command) => command.getOrElse(otherwise)
+        case Failure(mistake: ParseException) => throw mistake
+        // A library that will not load must not stop the statements of Spark and of other formats.
+        case Failure(fault) =>
+          try otherwise
+          catch { case _: ParseException => throw fault }
       }
 
-  private def command(text: String, statement: Statement): Option[LogicalPlan] = {
+  override def parsePlan(text: String): LogicalPlan = parse(text)(next.parsePlan(text))
+  override def parseQuery(text: String): LogicalPlan = next.parseQuery(text)
+  override def parseExpression(text: String): Expression = next.parseExpression(text)
+  override def parseTableIdentifier(text: String): TableIdentifier = next.parseTableIdentifier(text)
+  override def parseFunctionIdentifier(text: String): FunctionIdentifier = next.parseFunctionIdentifier(text)
+  override def parseMultipartIdentifier(text: String): Seq[String] = next.parseMultipartIdentifier(text)
+  override def parseTableSchema(text: String): StructType = next.parseTableSchema(text)
+  override def parseDataType(text: String): DataType = next.parseDataType(text)
+}
+
+object StatementParser {
+  private val Opening =
+    """(?is)(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:LANCET|OPTIMIZE|VACUUM|(?:ALTER|SHOW|CREATE|DROP)\b.*?\b(?:IND(?:EX|EXES|ICES)|TAGS?|BRANCH(?:ES)?|COLUMNS?|UNENFORCED))\b""".r
+
+  /** Keeps ordinary SQL away from the native library. */
+  private def mayBeOurs(text: String): Boolean = Opening.pattern.matcher(text).lookingAt()
+
+  private val guard = Guard("its statements in spark.sql (Lancet.sql still runs them)")
+
+  private val Forwarded = Seq(
+    "parsePlan",
+    "parseQuery",
+    "parseExpression",
+    "parseTableIdentifier",
+    "parseFunctionIdentifier",
+    "parseMultipartIdentifier",
+    "parseTableSchema",
+    "parseDataType"
+  ) ++ Parser.AlsoForwarded
+
+  /** A method that a wrapper does not forward would break queries that have nothing to do with Lance. */
+  def around(session: SparkSession, next: ParserInterface): ParserInterface = guard(next) {
+    val methods =
+      classOf[ParserInterface].getMethods.filterNot(method => Modifier.isStatic(method.getModifiers))
+    // Each name cancels one method, so an overload is left over too.
+    methods
+      .map(_.getName)
+      .diff(Forwarded)
+      .foreach(name => throw new AbstractMethodError(s"ParserInterface.$name"))
+    Parser(session, next)
+  }
+
+  def run(session: SparkSession, text: String): Dataset[Row] = {
+    val active = SparkSession.getActiveSession
+    SparkSession.setActiveSession(session)
+    try
+      ours(session, text).fold(session.sql(text)) { command =>
+        session.createDataFrame(Arrays.asList(command.run(session): _*), command.schema)
+      }
+    finally SparkSession.setActiveSession(active.orNull)
+  }
+
+  private def ours(session: SparkSession, original: String): Option[LancetCommand] = {
+    val text = new VariableSubstitution().substitute(original)
+    val reply = Engine.invoke(Request.newBuilder.setParseStatement(text))
+    if (reply.hasStatement) command(session, text, reply.getStatement) else None
+  }
+
+  private def command(session: SparkSession, text: String, statement: Statement): Option[LancetCommand] = {
     val parts = Seq.tabulate(statement.getTableCount)(statement.getTable)
-    StatementParser.resolve(session, parts).map { case (catalog, name) =>
+    resolve(session, parts).map { case (catalog, name) =>
       if (statement.hasError) {
         val error = statement.getError
         throw Internals
@@ -49,30 +113,12 @@ abstract class StatementParser(session: SparkSession, next: ParserInterface) ext
     }
   }
 
-  override def parsePlan(text: String): LogicalPlan = ours(text).getOrElse(next.parsePlan(text))
-  override def parseQuery(text: String): LogicalPlan = next.parseQuery(text)
-  override def parseExpression(text: String): Expression = next.parseExpression(text)
-  override def parseTableIdentifier(text: String): TableIdentifier = next.parseTableIdentifier(text)
-  override def parseFunctionIdentifier(text: String): FunctionIdentifier = next.parseFunctionIdentifier(text)
-  override def parseMultipartIdentifier(text: String): Seq[String] = next.parseMultipartIdentifier(text)
-  override def parseTableSchema(text: String): StructType = next.parseTableSchema(text)
-  override def parseDataType(text: String): DataType = next.parseDataType(text)
-}
-
-object StatementParser {
-  private val Opening =
-    """(?is)(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:LANCET|OPTIMIZE|VACUUM|(?:ALTER|SHOW|CREATE|DROP)\b.*?\b(?:IND(?:EX|EXES|ICES)|TAGS?|BRANCH(?:ES)?|COLUMNS?|UNENFORCED))\b""".r
-
-  /** Keeps ordinary SQL away from the native library. */
-  private def mayBeOurs(text: String): Boolean = Opening.pattern.matcher(text).lookingAt()
-
   /** The Lancet catalog that a table's name leads to, and the name within it. */
   def resolve(session: SparkSession, parts: Seq[String]): Option[(LancetCatalog, Seq[String])] = {
-    val catalogs = session.sessionState.catalogManager
+    val catalogs = new Internals.Catalogs(session)
     val (catalog, name) =
-      if (parts.length == 1) (catalogs.currentCatalog, catalogs.currentNamespace.toSeq ++ parts)
-      else if (catalogs.isCatalogRegistered(parts.head)) (catalogs.catalog(parts.head), parts.tail)
-      else (catalogs.currentCatalog, parts)
+      if (parts.length == 1) (catalogs.current, catalogs.namespace.toSeq ++ parts)
+      else catalogs.named(parts.head).fold((catalogs.current, parts))((_, parts.tail))
     Some(catalog).collect {
       case ours: LancetCatalog if !session.sessionState.catalog.isTempView(parts) => (ours, name)
     }
@@ -90,7 +136,7 @@ final case class LancetCommand(
 
   override def run(session: SparkSession): Seq[Row] = {
     val name =
-      session.sessionState.catalogManager.catalog(catalog).asInstanceOf[LancetCatalog].nameOf(table: _*)
+      new Internals.Catalogs(session).named(catalog).get.asInstanceOf[LancetCatalog].nameOf(table: _*)
     val request = RunStatement.newBuilder.setText(text).setTable(name).setSettings(Engine.settings())
     view.foreach(name => request.addAllViewFields(Types.toFields(session.table(name).schema)))
     val result = Engine.call(Request.newBuilder.setRunStatement(request)).getRows

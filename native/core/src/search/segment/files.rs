@@ -44,6 +44,12 @@ pub struct Partition {
     documents: File,
 }
 
+/// A word's row in a batch of postings.
+struct Entry {
+    index: usize,
+    documents: u32,
+}
+
 struct File {
     reader: Arc<dyn IndexReader>,
     path: String,
@@ -172,32 +178,55 @@ impl Partition {
         ))
     }
 
-    async fn read_word(&self, word: &str, columns: &[&str]) -> Result<Option<(RecordBatch, u32)>> {
-        let Some(row) = self.dictionary.get(word).map(|row| row as usize) else { return Ok(None) };
-        let batch = self.postings.read(row..row + 1, columns).await?;
-        let length =
-            self.postings.numbers::<UInt32Type>(&batch, layout::LENGTH_COL)?.values().first().copied();
-        Ok(length.filter(|length| *length > 0).map(|length| (batch, length)))
-    }
-
-    pub async fn frequency(&self, word: &str) -> Result<u64> {
-        Ok(self.read_word(word, &[layout::LENGTH_COL]).await?.map_or(0, |(_, length)| length.into()))
-    }
-
-    pub async fn posting_list(
+    /// One read for all the words, and where each word is in it.
+    async fn read_words(
         &self,
-        word: &str,
+        words: &[&str],
+        columns: &[&str],
+    ) -> Result<(RecordBatch, Vec<Option<Entry>>)> {
+        let rows: Vec<_> =
+            words.iter().map(|word| self.dictionary.get(word).map(|row| row as usize)).collect();
+        let mut sorted: Vec<_> = rows.iter().flatten().copied().collect();
+        sorted.sort_unstable();
+        sorted.dedup();
+        let file = &self.postings;
+        let ranges: Vec<_> = sorted.iter().map(|row| *row..row + 1).collect();
+        let batch = naming(&file.path, file.reader.read_ranges(&ranges, Some(columns))).await?;
+        let lengths = file.numbers::<UInt32Type>(&batch, layout::LENGTH_COL)?;
+        if lengths.len() != sorted.len() {
+            return Err(file.damaged());
+        }
+        let entry = |row: Option<usize>| {
+            let index = sorted.binary_search(&row?).ok()?;
+            Some(Entry { index, documents: lengths.value(index) }).filter(|entry| entry.documents > 0)
+        };
+        Ok((batch, rows.into_iter().map(entry).collect()))
+    }
+
+    pub async fn frequencies(&self, words: &[&str]) -> Result<Vec<u64>> {
+        let (_, entries) = self.read_words(words, &[layout::LENGTH_COL]).await?;
+        Ok(entries.into_iter().map(|entry| entry.map_or(0, |entry| entry.documents.into())).collect())
+    }
+
+    pub async fn posting_lists(
+        &self,
+        words: &[&str],
         with_positions: bool,
         metrics: &Metrics,
-    ) -> Result<Option<PostingList>> {
+    ) -> Result<Vec<Option<PostingList>>> {
         let mut columns = vec![layout::POSTING_COL, layout::LENGTH_COL];
         columns.extend(POSITION_COLUMNS.iter().filter(|column| with_positions && self.postings.has(column)));
-        let Some((batch, length)) = self.read_word(word, &columns).await? else { return Ok(None) };
-        metrics.bytes_read.add(batch.get_array_memory_size() as u64);
+        let (batch, entries) = self.read_words(words, &columns).await?;
+        if batch.num_rows() > 0 {
+            metrics.bytes_read.add(batch.get_array_memory_size() as u64);
+        }
         // The decoder takes its codec from schema metadata, which a projected read drops.
         let schema =
             batch.schema().as_ref().clone().with_metadata(self.postings.reader.schema().metadata.clone());
         let batch = RecordBatch::try_new(Arc::new(schema), batch.columns().to_vec())?;
-        Ok(Some(PostingList::from_batch(&batch, Some(0.0), Some(length))?))
+        let list = |entry: Entry| {
+            PostingList::from_batch(&batch.slice(entry.index, 1), Some(0.0), Some(entry.documents))
+        };
+        entries.into_iter().map(|entry| Ok(entry.map(list).transpose()?)).collect()
     }
 }

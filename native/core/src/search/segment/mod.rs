@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use lance_index::scalar::inverted::PostingList;
 use lance_table::format::IndexMetadata;
 
 use self::files::Files;
@@ -21,9 +21,6 @@ use crate::cache::{Key, Weigh};
 use crate::metrics::Metrics;
 use crate::runtime::runtime;
 use crate::table::{Snapshot, fragment_of};
-
-/// Reads of posting lists that may be in flight for one segment.
-const CONCURRENT_READS: usize = 32;
 
 /// One word's postings in each fragment that has it.
 struct ByFragment(HashMap<u32, Arc<Postings>>);
@@ -148,83 +145,105 @@ impl<'a> Segment<'a> {
         Ok(runtime()?.cache.load(key, self.metrics, walk).await?.0.clone())
     }
 
-    /// How many documents have the word, dead ones included. It reads no postings.
-    pub async fn frequency(&self, word: &str) -> Result<u64> {
-        let read = || async {
-            let counts =
-                try_join_all(self.files.partitions.iter().map(|partition| partition.frequency(word))).await?;
-            Ok(Frequency(counts.into_iter().sum()))
-        };
-        Ok(runtime()?.cache.load(Key::of((self.covering.metadata.uuid, word)), self.metrics, read).await?.0)
+    /// Each word that the patterns stand for, with the index of its pattern.
+    async fn expand_all(&self, patterns: &[Pattern]) -> Result<Vec<(usize, String)>> {
+        let mut words = Vec::with_capacity(patterns.len());
+        for (number, pattern) in patterns.iter().enumerate() {
+            words.extend(self.expand(pattern).await?.into_iter().map(|word| (number, word)));
+        }
+        Ok(words)
     }
 
-    /// The frequency of every word that the patterns stand for.
+    /// How many documents, dead ones included, have each word that the patterns stand for. It reads
+    /// no postings.
     pub async fn frequencies(&self, patterns: &[Pattern]) -> Result<HashMap<String, u64>> {
-        let mut reads = Vec::new();
-        for pattern in patterns {
-            reads.extend(
-                self.expand(pattern)
-                    .await?
-                    .into_iter()
-                    .map(|word| async move { self.frequency(&word).await.map(|count| (word, count)) }),
-            );
-        }
-        stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await
+        let words = &self.expand_all(patterns).await?;
+        let keys: Vec<_> =
+            words.iter().map(|(_, word)| Key::of((self.covering.metadata.uuid, word))).collect();
+        let read = |missing: Vec<usize>| async move {
+            let words: Vec<_> = missing.iter().map(|index| words[*index].1.as_str()).collect();
+            let counts =
+                try_join_all(self.files.partitions.iter().map(|partition| partition.frequencies(&words)))
+                    .await?;
+            Ok((0..words.len())
+                .map(|word| Frequency(counts.iter().map(|counts| counts[word]).sum()))
+                .collect())
+        };
+        let counts = runtime()?.cache.load_all(&keys, self.metrics, read).await?;
+        Ok(words.iter().zip(counts).map(|((_, word), count)| (word.clone(), count.0)).collect())
     }
 
     pub async fn words(&self, patterns: &[Pattern]) -> Result<SegmentWords> {
         let rows = self.rows().await?;
-        let mut reads = Vec::new();
-        for (number, pattern) in patterns.iter().enumerate() {
-            for word in self.expand(pattern).await? {
-                let rows = &rows;
-                reads.push(async move {
-                    let postings = self
-                        .postings(rows, &word, pattern.needs_positions && self.files.has_positions)
-                        .await?;
-                    Result::Ok((number, pattern.edits(&word), word, postings))
-                });
-            }
-        }
-        let found: Vec<_> = stream::iter(reads).buffered(CONCURRENT_READS).try_collect().await?;
+        let has_positions = self.files.has_positions;
+        let (placed, plain): (Vec<_>, Vec<_>) = (self.expand_all(patterns).await?.into_iter())
+            .partition(|(number, _)| has_positions && patterns[*number].needs_positions);
+        let found =
+            futures::try_join!(self.postings(&rows, &placed, true), self.postings(&rows, &plain, false))?;
         let mut by_pattern = vec![Vec::new(); patterns.len()];
-        for (number, edits, word, postings) in found {
-            by_pattern[number].extend(edits.map(|edits| (word.into(), edits, postings)));
+        for ((number, word), postings) in
+            placed.into_iter().chain(plain).zip(found.0.into_iter().chain(found.1))
+        {
+            by_pattern[number]
+                .extend(patterns[number].edits(&word).map(|edits| (word.into(), edits, postings)));
         }
-        Ok(SegmentWords { rows, by_pattern, has_positions: self.files.has_positions })
+        Ok(SegmentWords { rows, by_pattern, has_positions })
     }
 
-    async fn postings(&self, rows: &Rows, word: &str, with_positions: bool) -> Result<Arc<ByFragment>> {
-        let decode = || async {
-            let reads = self
-                .files
-                .partitions
-                .iter()
-                .map(|partition| partition.posting_list(word, with_positions, self.metrics));
-            let mut building = HashMap::<u32, Postings>::new();
-            for (list, addresses) in try_join_all(reads).await?.iter().zip(&rows.addresses) {
-                // Documents of one fragment come in runs, so the map is seldom consulted.
-                let mut current: Option<(u32, &mut Postings)> = None;
-                for (document, frequency, positions) in list.iter().flat_map(|list| list.iter()) {
-                    let address = addresses.get(document as usize).copied().unwrap_or(DEAD);
-                    if address == DEAD {
-                        continue;
-                    }
-                    let fragment = fragment_of(address);
-                    let postings = match current {
-                        Some((id, postings)) if id == fragment => postings,
-                        _ => building.entry(fragment).or_default(),
-                    };
-                    postings.push(address as u32, frequency, positions);
-                    current = Some((fragment, postings));
-                }
+    async fn postings(
+        &self,
+        rows: &Rows,
+        words: &[(usize, String)],
+        with_positions: bool,
+    ) -> Result<Vec<Arc<ByFragment>>> {
+        let keys: Vec<_> =
+            words.iter().map(|(_, word)| Key::of((self.covering.key, word, with_positions))).collect();
+        let read = |missing: Vec<usize>| async move {
+            let words: Vec<_> = missing.iter().map(|index| words[*index].1.as_str()).collect();
+            let reads = self.files.partitions.iter();
+            let lists = try_join_all(
+                reads.map(|partition| partition.posting_lists(&words, with_positions, self.metrics)),
+            )
+            .await?;
+            let mut decoded = Vec::with_capacity(words.len());
+            for word in 0..words.len() {
+                tokio::task::consume_budget().await;
+                decoded.push(ByFragment::decode(lists.iter().map(|lists| lists[word].as_ref()), rows));
             }
-            let finished = building
-                .into_iter()
-                .filter_map(|(id, postings)| Some((id, postings.finish(rows.lengths.get(&id)?))));
-            Ok(ByFragment(finished.collect()))
+            Ok(decoded)
         };
-        runtime()?.cache.load(Key::of((self.covering.key, word, with_positions)), self.metrics, decode).await
+        runtime()?.cache.load_all(&keys, self.metrics, read).await
+    }
+}
+
+impl ByFragment {
+    /// `lists` has the word's list in each partition.
+    fn decode<'a>(lists: impl Iterator<Item = Option<&'a PostingList>>, rows: &Rows) -> Self {
+        let mut building = HashMap::<u32, Postings>::new();
+        for (list, addresses) in lists.zip(&rows.addresses) {
+            let Some(list) = list else { continue };
+            // Documents of one fragment come in runs, so the map is seldom consulted.
+            let mut current: Option<(u32, &mut Postings)> = None;
+            for (document, frequency, positions) in list.iter() {
+                let address = addresses.get(document as usize).copied().unwrap_or(DEAD);
+                if address == DEAD {
+                    continue;
+                }
+                let fragment = fragment_of(address);
+                let postings = match current {
+                    Some((id, postings)) if id == fragment => postings,
+                    _ => building.entry(fragment).or_default(),
+                };
+                postings.push(address as u32, frequency, positions);
+                current = Some((fragment, postings));
+            }
+        }
+        let finished = building.into_iter();
+        Self(
+            finished
+                .filter_map(|(id, postings)| Some((id, postings.finish(rows.lengths.get(&id)?))))
+                .collect(),
+        )
     }
 }
 

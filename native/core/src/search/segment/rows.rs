@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use lance::dataset::rowids::load_row_id_sequence;
+
 use lance::index::DatasetIndexInternalExt;
 use lance_index::metrics::NoOpMetricsCollector;
 
@@ -14,7 +14,7 @@ use crate::cache::Weigh;
 use crate::metrics::Metrics;
 use crate::search::coverage::Covering;
 use crate::search::postings::Lengths;
-use crate::table::{Snapshot, address, fragment_of};
+use crate::table::{Snapshot, fragment_of};
 
 /// The address of a document whose row has gone or moved out of the segment.
 pub const DEAD: u64 = u64::MAX;
@@ -35,22 +35,6 @@ impl Weigh for Rows {
     }
 }
 
-/// Each live row's stable id and address, by id.
-async fn stable_ids(snapshot: &Snapshot, fragments: &[u32], metrics: &Metrics) -> Result<Vec<(u64, u64)>> {
-    let mut ids = Vec::new();
-    for &fragment in fragments {
-        let sequence = load_row_id_sequence(&snapshot.dataset, snapshot.fragment(fragment)?).await?;
-        let deleted = snapshot.deleted(fragment, metrics).await?;
-        let live = sequence
-            .iter()
-            .enumerate()
-            .filter(|(offset, _)| deleted.as_ref().is_none_or(|deleted| !deleted.contains(*offset)));
-        ids.extend(live.map(|(offset, id)| (id, address(fragment, offset as u32))));
-    }
-    ids.sort_unstable();
-    Ok(ids)
-}
-
 impl Rows {
     pub async fn map(
         snapshot: &Snapshot,
@@ -61,12 +45,12 @@ impl Rows {
         let documents =
             try_join_all(files.partitions.iter().map(|partition| partition.documents(metrics))).await?;
         let stable = match snapshot.dataset.manifest.uses_stable_row_ids() {
-            true => Some(stable_ids(snapshot, &covering.fragments, metrics).await?),
+            true => Some(snapshot.stable_ids(&covering.fragments, metrics).await?),
             false => None,
         };
         let moves = snapshot.dataset.open_frag_reuse_index(&NoOpMetricsCollector).await?;
         let locate = |id: u64| match (&stable, &moves) {
-            (Some(ids), _) => ids.binary_search_by_key(&id, |(id, _)| *id).ok().map(|index| ids[index].1),
+            (Some(ids), _) => ids.address(id),
             (None, Some(moves)) => moves.remap_row_id(id),
             (None, None) => Some(id),
         };

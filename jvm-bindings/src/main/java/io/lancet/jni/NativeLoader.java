@@ -6,11 +6,14 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.Paths;
-import java.nio.file.StandardCopyOption;
 import java.util.Locale;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.locks.LockSupport;
 
 /** Loads the native library once for this class loader. A failure is reported on every attempt. */
 public final class NativeLoader {
+  private static final String NAME = System.mapLibraryName("lancet");
+
   private static boolean loaded;
 
   private NativeLoader() {}
@@ -26,23 +29,16 @@ public final class NativeLoader {
     try {
       checkProcessor();
       if (path != null) {
-        System.load(Paths.get(path).toAbsolutePath().toString());
+        loadFile(Paths.get(path).toAbsolutePath(), directory);
       } else {
-        loadFromJar(Paths.get(directory));
+        loadFromJar(directory);
       }
+      // No call has this handle. It shows that the file was Lancet's library.
+      Native.close(-1);
       loaded = true;
     } catch (IOException | UnsatisfiedLinkError e) {
-      boolean folderAtFault =
-          e instanceof IOException || String.valueOf(e.getMessage()).contains("failed to map");
-      String advice =
-          folderAtFault
-              ? ". If "
-                  + directory
-                  + " is mounted noexec or is full, set spark.lancet.native.directory to another"
-                  + " folder."
-              : "";
       throw new IllegalStateException(
-          "Lancet cannot load its native library on " + platform() + ": " + e + advice, e);
+          "Lancet cannot load its native library on " + platform() + ": " + e, e);
     }
   }
 
@@ -63,24 +59,89 @@ public final class NativeLoader {
     }
   }
 
-  /** A file can be loaded by only one class loader, so each makes its own copy. */
-  private static void loadFromJar(Path directory) throws IOException {
-    String name = System.mapLibraryName("lancet");
-    try (InputStream library = NativeLoader.class.getResourceAsStream(platform() + "/" + name)) {
+  /**
+   * The library's allocator, mimalloc, takes the thread that loads it for the main one. If that
+   * thread ends, a later one that gets its id crashes. So the loading thread never ends.
+   */
+  private static void open(Path file) {
+    CompletableFuture<Throwable> failure = new CompletableFuture<>();
+    Runnable loadAndStay =
+        () -> {
+          try {
+            System.load(file.toString());
+          } catch (RuntimeException | Error e) {
+            failure.complete(e);
+            return;
+          }
+          failure.complete(null);
+          while (true) {
+            LockSupport.park();
+            Thread.interrupted();
+          }
+        };
+    Thread thread = new Thread(loadAndStay, "lancet-loader");
+    thread.setDaemon(true);
+    thread.start();
+    Throwable error = failure.join();
+    if (error instanceof Error) {
+      throw (Error) error;
+    }
+    if (error != null) {
+      throw (RuntimeException) error;
+    }
+  }
+
+  private static void loadFile(Path file, String directory) throws IOException {
+    try {
+      open(file);
+    } catch (UnsatisfiedLinkError e) {
+      if (!String.valueOf(e.getMessage()).contains("another classloader")) {
+        throw e;
+      }
+      try (InputStream library = Files.newInputStream(file)) {
+        loadCopy(library, directory);
+      }
+    }
+  }
+
+  private static void loadFromJar(String directory) throws IOException {
+    try (InputStream library = NativeLoader.class.getResourceAsStream(platform() + "/" + NAME)) {
       if (library == null) {
         throw new UnsatisfiedLinkError(
             "this jar has no library for the platform; build one there with `make jar`");
       }
-      Path folder = Files.createTempDirectory(Files.createDirectories(directory), "lancet");
-      Path copy = folder.resolve(name);
+      loadCopy(library, directory);
+    }
+  }
+
+  /** A file can be loaded by only one class loader, so each makes its own copy. */
+  private static void loadCopy(InputStream library, String directory) throws IOException {
+    try {
+      Path parent = Paths.get(directory).toAbsolutePath();
+      // In older JDKs, createDirectories refuses a link to a folder.
+      Path folder =
+          Files.createTempDirectory(
+              Files.isDirectory(parent) ? parent : Files.createDirectories(parent), "lancet");
+      Path copy = folder.resolve(NAME);
       try {
-        Files.copy(library, copy, StandardCopyOption.REPLACE_EXISTING);
-        System.load(copy.toAbsolutePath().toString());
+        Files.copy(library, copy);
+        open(copy);
       } finally {
         // A loaded library outlives its file.
         Files.deleteIfExists(copy);
         Files.delete(folder);
       }
+    } catch (IOException | UnsatisfiedLinkError e) {
+      if (e instanceof IOException || String.valueOf(e.getMessage()).contains("failed to map")) {
+        throw new IOException(
+            e
+                + ". If "
+                + directory
+                + " is full, read-only or mounted noexec, set spark.lancet.native.directory to"
+                + " another folder",
+            e);
+      }
+      throw e;
     }
   }
 }

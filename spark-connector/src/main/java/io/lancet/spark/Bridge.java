@@ -2,6 +2,8 @@ package io.lancet.spark;
 
 import io.lancet.proto.Tasks;
 import java.util.Map;
+import org.apache.spark.sql.Dataset;
+import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.SparkSessionExtensions;
 
@@ -12,7 +14,8 @@ import org.apache.spark.sql.SparkSessionExtensions;
 public abstract class Bridge {
   public static final String TURN_ON =
       "Add io.lancet.spark.LancetExtensions to spark.sql.extensions, or call"
-          + " io.lancet.spark.Lancet.attach(spark) on a running session.";
+          + " io.lancet.spark.Lancet.attach(spark) on a running session. In SQL, that call is"
+          + " SELECT <catalog>.lancet_attach().";
 
   private static volatile Bridge instance;
 
@@ -22,11 +25,10 @@ public abstract class Bridge {
       try {
         instance = (Bridge) Class.forName(name).getConstructor().newInstance();
       } catch (ReflectiveOperationException e) {
-        throw new IllegalStateException(
+        throw new UnsupportedOperationException(
             "This Lancet jar lacks "
                 + name
-                + ". For the Scala 2.13 builds of Spark 3, make one with `make jar"
-                + " MAVEN_FLAGS=-Pspark3_13` in a fresh checkout.",
+                + ". For the Scala 2.13 builds of Spark 3, build the jar without -DskipSpark3_13.",
             e);
       }
     }
@@ -45,7 +47,19 @@ public abstract class Bridge {
       return "spark4";
     }
     throw new UnsupportedOperationException(
-        "Lancet supports Spark 3.4, 3.5, 4.0 and 4.1, and this is Spark " + spark);
+        "Lancet supports Spark 3.4, 3.5, 4.0 and 4.1, and this is Spark "
+            + spark
+            + (spark.startsWith("4.")
+                ? ". To try it anyway, give the driver -Dlancet.allowUntestedSpark=true"
+                : ""));
+  }
+
+  /** The message for a feature that a vendor's change to Spark has broken. */
+  public static String turnedOff(String feature, Object difference) {
+    return "Lancet turns off "
+        + feature
+        + ", because this build of Spark differs from Apache's: "
+        + difference;
   }
 
   public abstract void inject(SparkSessionExtensions extensions);
@@ -53,6 +67,11 @@ public abstract class Bridge {
   public abstract boolean isAttached(SparkSession session);
 
   public abstract void attach(SparkSession session);
+
+  /** If the active session lacks the extension, makes Lancet's functions say how to turn it on. */
+  public abstract void explainIfDetached();
+
+  public abstract Dataset<Row> sql(SparkSession session, String text);
 
   /** Runs a Spark job, and returns each task's encoded reply. */
   public abstract byte[][] runTasks(Tasks tasks);

@@ -14,10 +14,16 @@ import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 
 /** Lets a function be qualified by the catalog. An analysis rule swaps it for the real one. */
-public final class CatalogFunction implements UnboundFunction, ScalarFunction<Boolean> {
+public final class CatalogFunction implements UnboundFunction, ScalarFunction<Object> {
   public static final List<String> NAMES =
       Collections.unmodifiableList(
-          Arrays.asList("lance_match", "lance_phrase", "lance_match_phrase", "lance_multi_match"));
+          Arrays.asList(
+              "lance_match",
+              "lance_phrase",
+              "lance_match_phrase",
+              "lance_multi_match",
+              "lance_highlight",
+              "lance_tokenize"));
 
   private static final long serialVersionUID = 1L;
 
@@ -57,11 +63,18 @@ public final class CatalogFunction implements UnboundFunction, ScalarFunction<Bo
 
   @Override
   public DataType resultType() {
-    return DataTypes.BooleanType;
+    return resultOf(name);
+  }
+
+  public static DataType resultOf(String function) {
+    if (function.equals("lance_tokenize")) {
+      return DataTypes.createArrayType(DataTypes.StringType, false);
+    }
+    return function.equals("lance_highlight") ? DataTypes.StringType : DataTypes.BooleanType;
   }
 
   @Override
-  public Boolean produceResult(InternalRow arguments) {
+  public Object produceResult(InternalRow arguments) {
     throw new IllegalStateException(name + " was not bound. " + Bridge.TURN_ON);
   }
 }

@@ -50,6 +50,7 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
             .putAllOptions(options.asCaseSensitiveMap())
             .putAllHadoop(Bridge.get().hadoopSettings())
             .build();
+    Bridge.get().explainIfDetached();
   }
 
   @Override
@@ -249,6 +250,9 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
   @Override
   public UnboundFunction loadFunction(Identifier function) throws NoSuchFunctionException {
     String name = function.name().toLowerCase(Locale.ROOT);
+    if (name.equals(AttachFunction.NAME)) {
+      return new AttachFunction();
+    }
     if (!CatalogFunction.NAMES.contains(name)) {
       throw new NoSuchFunctionException(function);
     }

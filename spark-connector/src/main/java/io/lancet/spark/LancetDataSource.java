@@ -126,6 +126,10 @@ public class LancetDataSource
     }
   }
 
+  public static Name nameOf(String path) {
+    return nameOf(new CaseInsensitiveStringMap(Collections.singletonMap("path", path)));
+  }
+
   /** A path takes its storage options from the catalog that is named, or else from "lance". */
   private static Name nameOf(CaseInsensitiveStringMap options) {
     String path = options.get("path");

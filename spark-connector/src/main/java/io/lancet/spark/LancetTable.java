@@ -59,7 +59,7 @@ public final class LancetTable
           TableCapability.OVERWRITE_DYNAMIC);
   private volatile TableRef current;
 
-  LancetTable(Name name, TableInfo info) {
+  public LancetTable(Name name, TableInfo info) {
     this.name = name;
     this.info = info;
     this.schema = Types.toSpark(info.getFieldsList());
@@ -90,7 +90,15 @@ public final class LancetTable
     return current;
   }
 
-  private TableRef refreshed() {
+  /** This table as it stays at one version. */
+  public LancetTable pinned(TableRef version) {
+    current = version;
+    return new LancetTable(
+        name, info.toBuilder().setTable(version.toBuilder().setHistorical(true)).build());
+  }
+
+  /** The latest version, unless this table is a past one. */
+  public TableRef refreshed() {
     current = Engine.call(Request.newBuilder().setRefreshTable(current)).getTableRef();
     return current;
   }
@@ -131,7 +139,7 @@ public final class LancetTable
 
   @Override
   public ScanBuilder newScanBuilder(CaseInsensitiveStringMap options) {
-    return new LancetScanBuilder(name(), at(options).refreshed(), schema, options);
+    return new LancetScanBuilder(name(), at(options).refreshed(), schema, options).servedBy(name);
   }
 
   @Override

@@ -20,7 +20,7 @@ import org.apache.spark.unsafe.types.UTF8String;
  * A column read in place from an Arrow C Data {@code ArrowArray}. The native side gives each Spark
  * type one layout, so the type alone says what the buffers hold.
  */
-final class ArrowVector extends ColumnVector {
+public final class ArrowVector extends ColumnVector {
   // Offsets of the members of struct ArrowArray.
   private static final int LENGTH = 0;
   private static final int NULL_COUNT = 8;
@@ -71,7 +71,7 @@ final class ArrowVector extends ColumnVector {
     }
   }
 
-  static ColumnarBatch batch(long struct, StructType columns) {
+  public static ColumnarBatch batch(long struct, StructType columns) {
     return new ColumnarBatch(
         fields(struct, columns, word(struct + OFFSET)), (int) word(struct + LENGTH));
   }

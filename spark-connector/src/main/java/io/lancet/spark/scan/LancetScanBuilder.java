@@ -2,6 +2,7 @@ package io.lancet.spark.scan;
 
 import io.lancet.jni.Messages;
 import io.lancet.proto.HiddenColumn;
+import io.lancet.proto.Name;
 import io.lancet.proto.ScanSpec;
 import io.lancet.proto.SortKey;
 import io.lancet.proto.TableRef;
@@ -73,6 +74,12 @@ public final class LancetScanBuilder
         });
     this.predicates = new Predicates(schema, hidden);
     spec.setTable(version).setSettings(Engine.settings());
+  }
+
+  /** Lets the server of this name's catalog answer the scan. */
+  public LancetScanBuilder servedBy(Name name) {
+    spec.setName(name);
+    return this;
   }
 
   @Override

@@ -35,7 +35,7 @@ public final class ScanMetric extends CustomSumMetric {
     return FIGURES.keySet().stream().map(ScanMetric::new).toArray(CustomMetric[]::new);
   }
 
-  static CustomTaskMetric[] values(Metrics metrics) {
+  public static CustomTaskMetric[] values(Metrics metrics) {
     return FIGURES.keySet().stream()
         .map(
             name ->

@@ -69,7 +69,7 @@ public final class LancetWrite implements DeltaWrite, DeltaBatchWrite, Streaming
     FinishWrite.Builder request = finish.toBuilder();
     Arrays.stream(results)
         .filter(Objects::nonNull)
-        .forEach(result -> request.addWritten(((RowWriter.Result) result).written()));
+        .forEach(result -> request.addWritten(RowWriter.Result.written(result)));
     return request;
   }
 

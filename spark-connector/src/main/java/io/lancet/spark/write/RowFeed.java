@@ -16,6 +16,9 @@ public final class RowFeed implements AutoCloseable {
   static final int UPDATE = 1;
   static final int DELETE = 2;
 
+  /** A record of an address alone, as a deletion is. */
+  public static final int ADDRESS = DELETE;
+
   private static final int HEADER_BYTES = 16;
 
   private final Call call;

@@ -5,6 +5,7 @@ import io.lancet.proto.Request;
 import io.lancet.proto.WritePlan;
 import io.lancet.proto.Written;
 import io.lancet.spark.Types;
+import java.util.function.Supplier;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.connector.write.DataWriter;
 import org.apache.spark.sql.connector.write.DeltaWriter;
@@ -56,7 +57,7 @@ final class RowWriter implements DeltaWriter<InternalRow> {
     feed.close();
   }
 
-  static final class Result implements WriterCommitMessage {
+  static final class Result implements WriterCommitMessage, Supplier<byte[]> {
     private static final long serialVersionUID = 1L;
 
     private final byte[] written;
@@ -65,8 +66,14 @@ final class RowWriter implements DeltaWriter<InternalRow> {
       this.written = written;
     }
 
-    Written written() {
-      return Messages.decode(Written.parser(), written);
+    @Override
+    public byte[] get() {
+      return written;
+    }
+
+    /** In local mode a result may be of the executor's copy of this class, so no cast names it. */
+    static Written written(WriterCommitMessage result) {
+      return Messages.decode(Written.parser(), (byte[]) ((Supplier<?>) result).get());
     }
   }
 

@@ -1,0 +1,156 @@
+//! The search join: the best rows of a table for each of many queries.
+//!
+//! Queries travel in batches. A batch is one [`Program`], whose searches share their statistics and
+//! postings, and it goes through the steps of a ranked scan: count, rank and fetch.
+
+mod fetch;
+mod plan;
+mod rank;
+
+use std::sync::Arc;
+
+use prost::Message;
+use roaring::RoaringTreemap;
+
+pub use self::plan::plan;
+use crate::cache::Key;
+use crate::call::Port;
+use crate::error::required;
+use crate::metrics::Metrics;
+use crate::proto::hidden_column::{Kind as Hidden, Score};
+use crate::proto::join_batch::{Query, Share};
+use crate::proto::join_step::Kind;
+use crate::proto::{
+    ColumnPath, Empty, HiddenColumn, JoinBatch, JoinSpec, JoinStep, ScanSpec, Search, SortKey, Winners, reply,
+};
+use crate::scan::Program;
+use crate::search::Top;
+use crate::write::Records;
+use crate::{Error, Result};
+
+/// A scan that ranks by all of `queries`. Its leaves are in their order.
+async fn program(spec: &JoinSpec, queries: &[Query], metrics: &Arc<Metrics>) -> Result<Program> {
+    let measure = match (&spec.search, &spec.nearest) {
+        (Some(search), _) => {
+            let searches =
+                queries.iter().map(|query| Search { query: Some(query.text.clone()), ..search.clone() });
+            Hidden::Score(Score { searches: searches.collect() })
+        }
+        (None, nearest) => Hidden::Distance(required(nearest.clone())?),
+    };
+    let key = SortKey {
+        column: Some(ColumnPath { names: vec![String::new()] }),
+        descending: spec.search.is_some(),
+        nulls_first: false,
+    };
+    let scan = ScanSpec {
+        table: spec.table.clone(),
+        hidden: vec![HiddenColumn { name: String::new(), kind: Some(measure) }],
+        order: vec![key],
+        limit: Some(spec.k.into()),
+        settings: spec.settings.clone(),
+        ..ScanSpec::default()
+    };
+    Program::for_driver(&scan, metrics).await
+}
+
+fn serialised(rows: &RoaringTreemap) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(rows.serialized_size());
+    rows.serialize_into(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The rows that pass the join's filter, if it has one.
+fn allowed(spec: &JoinSpec) -> Result<Option<RoaringTreemap>> {
+    let mut rows = RoaringTreemap::new();
+    for bytes in &spec.allowed {
+        rows |= RoaringTreemap::deserialize_from(bytes.as_slice())?;
+    }
+    Ok(spec.filtered.then_some(rows))
+}
+
+/// Turns the addresses that it is fed into a bitmap for [`JoinSpec::allowed`].
+pub async fn collect_addresses(port: &Port) -> Result<Vec<u8>> {
+    let mut rows = RoaringTreemap::new();
+    loop {
+        let buffer = port.receive().await?;
+        if buffer.is_empty() {
+            rows.optimize();
+            return serialised(&rows);
+        }
+        rows.extend(Records::parse(&buffer)?.deleted);
+    }
+}
+
+fn fingerprint(queries: &[Query]) -> u64 {
+    Key::of(queries.iter().map(Message::encode_to_vec).collect::<Vec<_>>()).0 as u64
+}
+
+/// The best k of each query, among those of all the lists.
+fn merged<'a>(
+    spec: &JoinSpec,
+    queries: usize,
+    lists: impl Iterator<Item = &'a Vec<Winners>>,
+) -> Result<Vec<Top>> {
+    let mut tops: Vec<_> = (0..queries).map(|_| Top::new(spec.k as usize, false)).collect();
+    for list in lists {
+        tops.iter_mut().zip(list).try_for_each(|(top, winners)| top.absorb(winners))?;
+    }
+    Ok(tops)
+}
+
+fn winners(tops: &[Top]) -> Result<Vec<Winners>> {
+    tops.iter().map(Top::to_winners).collect()
+}
+
+pub async fn step(step: JoinStep, port: &Port) -> Result<reply::Kind> {
+    let mut batch = JoinBatch::decode(port.receive().await?.as_slice())?;
+    let (spec, queries) = (required(step.spec.as_ref())?, &batch.queries);
+    let open = || program(spec, queries, &port.metrics);
+    let mut share = Share::default();
+    match step.kind() {
+        Kind::Count => {
+            share.statistics =
+                Some(open().await?.searcher.statistics(&required(step.parts.first())?.slices).await?)
+        }
+        Kind::Rank => {
+            let mut program = open().await?;
+            batch.statistics.iter().try_for_each(|statistics| program.searcher.adopt(statistics))?;
+            share.winners = winners(&rank::rank(&program, spec, queries, &step.parts).await?)?;
+        }
+        Kind::Merge => {
+            let (shares, own) = (std::mem::take(&mut batch.shares), fingerprint(queries));
+            if shares.iter().any(|share| share.fingerprint != own) {
+                return Err(Error::conflict(
+                    "the queries changed while they were searched; store them in a table first",
+                ));
+            }
+            if spec.search.is_some() && batch.statistics.is_none() {
+                let counts = shares.into_iter().filter_map(|share| share.statistics).collect();
+                batch.statistics = Some(open().await?.searcher.combine(counts));
+            } else {
+                batch.winners =
+                    winners(&merged(spec, queries.len(), shares.iter().map(|share| &share.winners))?)?;
+                (batch.statistics, batch.queries) = (None, Vec::new());
+            }
+            return Ok(reply::Kind::Opaque(batch.encode_to_vec()));
+        }
+        Kind::Fetch => {
+            let tops = merged(spec, batch.winners.len(), std::iter::once(&batch.winners))?;
+            fetch::emit(&open().await?, spec, &tops, port).await?;
+            return Ok(reply::Kind::Done(Empty {}));
+        }
+        Kind::Whole => {
+            let mut program = open().await?;
+            if program.needs_statistics() {
+                program.searcher.count_all(&step.parts).await?;
+            }
+            let tops = rank::rank(&program, spec, queries, &step.parts).await?;
+            fetch::emit(&program, spec, &tops, port).await?;
+            return Ok(reply::Kind::Done(Empty {}));
+        }
+        Kind::Unspecified => return required(None),
+    }
+    share.fingerprint = fingerprint(queries);
+    Ok(reply::Kind::Opaque(JoinBatch { shares: vec![share], ..JoinBatch::default() }.encode_to_vec()))
+}

@@ -1,0 +1,74 @@
+//! Plans a join: who searches which part of the table, and how many queries make a batch.
+
+use prost::Message;
+use roaring::RoaringTreemap;
+
+use super::{allowed, program, serialised};
+use crate::Result;
+use crate::call::{Port, Route};
+use crate::proto::join_batch::Query;
+use crate::proto::join_plan::Round;
+use crate::proto::join_step::Kind;
+use crate::proto::{JoinPlan, JoinSpec, JoinStep, Request, ScanPart, request};
+use crate::runtime::runtime;
+use crate::scan::{indexes, output_schema, warnings};
+
+const BATCH_QUERIES: std::ops::RangeInclusive<u64> = 32..=1024;
+/// The winners that one batch may bring together from all parts.
+const MAX_BATCH_WINNERS: u64 = 1 << 20;
+/// One more query of natural text adds about a byte of postings for this many rows.
+const ROWS_PER_POSTING_BYTE: u64 = 8;
+
+fn rows_of(parts: &[ScanPart]) -> u64 {
+    parts.iter().flat_map(|part| &part.slices).map(|slice| u64::from(slice.end - slice.start)).sum()
+}
+
+pub async fn plan(mut spec: JoinSpec, port: &Port) -> Result<JoinPlan> {
+    output_schema(&spec.columns)?;
+    let program = program(&spec, &[Query::default()], &port.metrics).await?;
+    let (parts, allowed) = (program.search_parts(), allowed(&spec)?);
+    spec.allowed.clear();
+    let request = |kind: Kind, parts: &[ScanPart]| -> Result<Vec<u8>> {
+        let mut spec = spec.clone();
+        if let (Some(allowed), Kind::Rank | Kind::Whole) = (&allowed, kind) {
+            let is_own =
+                |id: u32| parts.iter().flat_map(|part| &part.slices).any(|slice| slice.fragment == id);
+            let own = allowed.bitmaps().filter(|(id, _)| is_own(*id)).map(|(id, rows)| (id, rows.clone()));
+            spec.allowed = vec![serialised(&RoaringTreemap::from_bitmaps(own))?];
+        }
+        let step = JoinStep { kind: kind.into(), spec: Some(spec), parts: parts.to_vec() };
+        Ok(Request { kind: Some(request::Kind::JoinStep(step)) }.encode_to_vec())
+    };
+    let round = |kind: Kind| -> Result<Round> {
+        Ok(Round {
+            scatter: parts.chunks(1).map(|part| request(kind, part)).collect::<Result<_>>()?,
+            affinities: parts.iter().map(|part| part.affinity).collect(),
+            gather: request(Kind::Merge, &[])?,
+        })
+    };
+    // An index that is small enough for the driver fits every executor, and needs no shuffles.
+    let whole = parts.len() < 2 || program.route() == Route::Driver;
+    let (rounds, fetch, route) = if whole {
+        (Vec::new(), request(Kind::Whole, &parts)?, "split by queries".to_string())
+    } else {
+        let kinds = [Kind::Count, Kind::Rank].into_iter().skip(usize::from(spec.search.is_none()));
+        let route = format!("split by queries and {} parts of the table", parts.len());
+        (kinds.map(round).collect::<Result<_>>()?, request(Kind::Fetch, &[])?, route)
+    };
+    let searchers = if whole { 1 } else { parts.len() as u64 };
+    let task_rows = if whole { rows_of(&parts) } else { parts.chunks(1).map(rows_of).max().unwrap_or(0) };
+    let affordable = runtime()?.build_bytes() / (task_rows / ROWS_PER_POSTING_BYTE).max(1);
+    let batch_queries = (affordable.clamp(*BATCH_QUERIES.start(), *BATCH_QUERIES.end()))
+        .min(MAX_BATCH_WINNERS / (u64::from(spec.k) * searchers))
+        .max(1);
+    let mut facts = vec![format!("version: {}", program.fetcher.snapshot.version())];
+    facts.extend(indexes(&program));
+    facts.push(format!("limit: top {} for each query, route: {route}", spec.k));
+    Ok(JoinPlan {
+        description: facts.join(", "),
+        warnings: warnings(&program),
+        batch_queries: batch_queries as u32,
+        rounds,
+        fetch,
+    })
+}

@@ -1,0 +1,148 @@
+//! Asks one segment of a vector index for candidates.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float32Array, UInt8Array};
+use arrow::datatypes::UInt64Type;
+use futures::{StreamExt, TryStreamExt, stream};
+use lance::index::{DatasetIndexExt, DatasetIndexInternalExt};
+use lance_index::metrics::NoOpMetricsCollector;
+use lance_linalg::distance::DistanceType;
+use lance_select::{RowAddrMask, RowAddrTreeMap};
+use roaring::RoaringTreemap;
+
+use super::Nearest;
+use crate::cache::Key;
+use crate::error::required;
+use crate::index::distance_of;
+use crate::metrics::Metrics;
+use crate::runtime::runtime;
+use crate::scan::Fetcher;
+use crate::search::{Coverage, Covering};
+use crate::table::{Column, Snapshot, StableIds};
+use crate::{Error, Result, proto};
+
+/// Queries of a batch that are asked at once, so that their reads overlap.
+const CONCURRENT_QUERIES: usize = 4;
+
+/// Without `nprobes`, a search looks at no fewer rows than a partition of Lance's default size holds.
+const LEAST_PROBED_ROWS: u64 = 8192;
+
+/// The distance of the column's first index that suits the search, and what that index covers.
+pub async fn coverage(
+    snapshot: &Snapshot,
+    column: &Column,
+    request: &proto::Nearest,
+) -> Result<(Option<&'static str>, Arc<Coverage>)> {
+    let indexes = snapshot.dataset.load_indices().await?;
+    let suitable = indexes.iter().filter(|segment| {
+        let suits = |own: &str| request.distance_type.as_ref().is_none_or(|wanted| wanted == own);
+        segment.keyed_field() == column.id && distance_of(segment).is_some_and(suits)
+    });
+    let first = suitable.min_by_key(|segment| &segment.name);
+    let name = first.map(|segment| &segment.name).filter(|_| !request.bypass_index);
+    let find = || async {
+        let mut coverage = Coverage::default();
+        coverage.index_name = name.cloned();
+        let broken = snapshot.last_broken_remap().await?;
+        for segment in indexes.iter().filter(|segment| Some(&segment.name) == name) {
+            if broken.is_none_or(|version| segment.dataset_version > version) {
+                coverage.add(snapshot, Covering::new(snapshot, segment.clone()).await?)?;
+            }
+        }
+        Ok(coverage)
+    };
+    let coverage = runtime()?.cache.load(Key::of((snapshot.key, name)), &Metrics::default(), find).await?;
+    Ok((first.and_then(distance_of), coverage))
+}
+
+/// `rows` as the index knows them.
+fn mask(rows: &RoaringTreemap, stable: Option<&StableIds>) -> RowAddrMask {
+    let mut ids = RowAddrTreeMap::new();
+    match stable {
+        Some(stable) => {
+            ids.extend(stable.0.iter().filter(|(_, address)| rows.contains(*address)).map(|(id, _)| *id))
+        }
+        None => rows.bitmaps().for_each(|(fragment, rows)| ids.insert_bitmap(fragment, rows.clone())),
+    }
+    RowAddrMask::from_allowed(ids)
+}
+
+/// For each query, the addresses of up to `count` of `rows`.
+pub async fn propose(
+    nearest: &Nearest,
+    fetcher: &Fetcher,
+    segment: usize,
+    rows: &RoaringTreemap,
+    queries: &[&[f32]],
+    count: usize,
+) -> Result<Vec<RoaringTreemap>> {
+    let (snapshot, metrics) = (&fetcher.snapshot, &fetcher.metrics);
+    let segment = &nearest.source.coverage.segments[segment];
+    metrics.segments_searched.add(1);
+    let stable = match snapshot.dataset.manifest.uses_stable_row_ids() {
+        true => Some(
+            runtime()?
+                .cache
+                .load(segment.key, metrics, || snapshot.stable_ids(&segment.fragments, metrics))
+                .await?,
+        ),
+        false => None,
+    };
+    let column = nearest.source.column.lance_path();
+    let naming = |error: Error| error.context(format!("cannot search _indices/{}", segment.metadata.uuid));
+    let opened =
+        snapshot.dataset.open_vector_index(&column, &segment.metadata.uuid, &NoOpMetricsCollector).await;
+    let partitions = opened.map_err(|error| naming(error.into()))?.total_partitions() as u64;
+    let least_probes = (partitions * LEAST_PROBED_ROWS).div_ceil(nearest.source.coverage.covered_rows.max(1));
+    let probing = Probing { count, least_probes: least_probes.clamp(1, partitions.max(1)) as usize };
+    let (stable, mask) = (stable.as_deref(), &mask(rows, stable.as_deref()));
+    let ask = |query: usize| async move {
+        let ids = ask(nearest, fetcher, segment, mask, queries[query], probing).await.map_err(naming)?;
+        let addresses = ids.into_iter().filter_map(|id| stable.map_or(Some(id), |stable| stable.address(id)));
+        Ok::<_, Error>(addresses.filter(|address| rows.contains(*address)).collect())
+    };
+    stream::iter(0..queries.len()).map(ask).buffered(CONCURRENT_QUERIES).try_collect().await
+}
+
+#[derive(Clone, Copy)]
+struct Probing {
+    count: usize,
+    least_probes: usize,
+}
+
+async fn ask(
+    nearest: &Nearest,
+    fetcher: &Fetcher,
+    segment: &Covering,
+    mask: &RowAddrMask,
+    query: &[f32],
+    Probing { count, least_probes }: Probing,
+) -> Result<Vec<u64>> {
+    let key: ArrayRef = match nearest.distance {
+        DistanceType::Cosine if query.iter().all(|value| *value == 0.0) => return Ok(Vec::new()),
+        DistanceType::Hamming => {
+            Arc::new(UInt8Array::from_iter_values(query.iter().map(|value| *value as u8)))
+        }
+        _ => Arc::new(Float32Array::from(query.to_vec())),
+    };
+    let request = &nearest.request;
+    let mut scanner = fetcher.unrestricted_scanner();
+    scanner.nearest(&nearest.source.column.lance_path(), &key, count)?.distance_metric(nearest.distance);
+    scanner
+        .with_index_segments(vec![segment.metadata.uuid])?
+        .prefilter(true)
+        .with_row_id_prefilter(mask.clone());
+    scanner.distance_range(request.lower_bound, request.upper_bound).target_parallelism(1);
+    match request.nprobes {
+        Some(nprobes) => scanner.nprobes(nprobes as usize),
+        None => scanner.minimum_nprobes(least_probes),
+    };
+    if let Some(ef) = request.ef {
+        scanner.ef(count.max(ef as usize));
+    }
+    let found =
+        scanner.disable_scoring_autoprojection().empty_project()?.with_row_id().try_into_batch().await?;
+    let ids = found.column_by_name(lance_core::ROW_ID).and_then(|ids| ids.as_primitive_opt::<UInt64Type>());
+    Ok(required(ids)?.values().to_vec())
+}

@@ -1,0 +1,162 @@
+//! A top-k that a remote catalog ranks, because its answer would be ours. The winners' columns are
+//! read here, and any failure of the server only means that the search runs here too.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use lance::index::DatasetIndexExt;
+use lance_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
+use lance_namespace::models::QueryTableRequest;
+
+use super::request::convert;
+use super::server::{Server, measures};
+use crate::cache::{Key, Weigh};
+use crate::call::Port;
+use crate::error::Kind;
+use crate::index::Method;
+use crate::proto::{Prepared, ReadScan, ScanSpec, Value, Winners, request, value};
+use crate::runtime::runtime;
+use crate::scan::{Measure, Program, Shape, addresses_of, on_parts};
+use crate::search::Top;
+use crate::settings::Backend;
+use crate::table::{ROW_ADDRESS, SCORE, fragment_of};
+use crate::{Error, Result, replies};
+
+/// How long the server has, before the search runs here.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Ranking<'a> {
+    program: &'a Program,
+    spec: &'a ScanSpec,
+    server: Server,
+    request: QueryTableRequest,
+    k: usize,
+    keep_tie: bool,
+}
+
+/// Whether the searched segments of one version have no dead postings.
+struct Clean(bool);
+
+impl Weigh for Clean {
+    fn bytes(&self) -> usize {
+        0
+    }
+}
+
+/// Whether Lance gives our rows and scores, as far as the manifest tells.
+async fn agrees(program: &Program) -> Result<bool> {
+    let snapshot = &program.fetcher.snapshot;
+    let leaves = &program.searcher.query.leaves;
+    let exact = leaves.iter().all(|leaf| {
+        let has_terms = leaf.clauses.iter().all(|clause| !clause.terms.is_empty());
+        has_terms
+            && leaf.options.fixed_fuzziness() == Some(0)
+            && leaf.options.slop == 0
+            && leaf.options.boost > 0.0
+    });
+    let complete = program.sources().all(|source| {
+        source.coverage.index_name.is_some() && source.coverage.covered_rows == snapshot.live_rows()
+    });
+    let compared: Vec<_> =
+        program.filter.comparisons().iter().map(|comparison| comparison.column.id).collect();
+    let indexes = snapshot.dataset.load_indices().await?;
+    // The server would believe a stale scalar index, or search another index of the column than ours.
+    let doubtful = indexes.iter().any(|index| match Method::of(index) {
+        Some(Method::FullText) => program.sources().any(|source| {
+            source.column.id == index.keyed_field()
+                && source.coverage.index_name.as_ref() != Some(&index.name)
+        }),
+        _ => index.name == FRAG_REUSE_INDEX_NAME || compared.contains(&index.keyed_field()),
+    });
+    Ok(exact && complete && !doubtful && snapshot.fragments.iter().all(|size| size.live == size.rows))
+}
+
+pub async fn check_segments(task: ReadScan, port: &Port) -> Result<Value> {
+    let program = Program::for_task(&task, &port.metrics).await?;
+    Ok(Value { kind: Some(value::Kind::Boolean(program.searcher.is_clean(&program.slices).await?)) })
+}
+
+fn cleanliness_key(program: &Program) -> Key {
+    let indexes: Vec<_> = program.sources().map(|source| &source.coverage.index_name).collect();
+    Key::of((program.fetcher.snapshot.key, indexes))
+}
+
+impl<'a> Ranking<'a> {
+    /// `None` if the server is not to be asked.
+    pub async fn of(program: &'a Program, spec: &'a ScanSpec) -> Result<Option<Self>> {
+        let snapshot = &program.fetcher.snapshot;
+        let (Shape::Ranked { k, measure: Measure::Score(_), keep_tie }, Some(name)) =
+            (&program.shape, &spec.name)
+        else {
+            return Ok(None);
+        };
+        if program.settings.backend != Backend::Auto
+            || !program.is_gathered()
+            || snapshot.table.branch.is_some()
+        {
+            return Ok(None);
+        }
+        let offers = |server: &Server| server.is_remote() && !server.namespace.cannot_query.load(Relaxed);
+        let Some(server) = Server::of(name).await?.filter(offers) else { return Ok(None) };
+        let known = runtime()?.cache.get::<Clean>(cleanliness_key(program)).await;
+        if known.is_some_and(|clean| !clean.0) || !agrees(program).await? {
+            return Ok(None);
+        }
+        let request = convert(spec, &snapshot.fields, &[ROW_ADDRESS]).ok();
+        Ok(request.map(|request| Self { program, spec, server, request, k: *k, keep_tie: *keep_tie }))
+    }
+
+    /// Only a segment's files tell whether it has dead postings, so tasks look, once for each version.
+    async fn is_clean(&self, port: &Port) -> Result<bool> {
+        let (cache, key) = (&runtime()?.cache, cleanliness_key(self.program));
+        if let Some(clean) = cache.get::<Clean>(key).await {
+            return Ok(clean.0);
+        }
+        let prepared = Prepared::default();
+        let verdicts = on_parts(
+            self.program,
+            self.spec,
+            &prepared,
+            port,
+            "check segments",
+            request::Kind::CheckSegments,
+        )
+        .await?;
+        let clean =
+            replies!(Value, verdicts)?.iter().all(|verdict| verdict.kind == Some(value::Kind::Boolean(true)));
+        cache.put(key, Clean(clean).into()).await;
+        Ok(clean)
+    }
+
+    async fn ask(&self) -> Result<Winners> {
+        let snapshot = &self.program.fetcher.snapshot;
+        let reply = self.server.query_best(snapshot.version(), &self.request, self.k, SCORE).await?;
+        let mut top = Top::new(self.k, self.keep_tie);
+        for (score, address) in measures(&reply, SCORE)?.values().iter().zip(&addresses_of(&reply)?) {
+            if *address as u32 >= snapshot.size(fragment_of(*address))?.rows {
+                return Err(Error::invalid("its reply names a row that the table lacks"));
+            }
+            top.offer(*score, *address);
+        }
+        top.settle();
+        top.to_winners()
+    }
+
+    /// `None` if the search has to run here after all.
+    pub async fn winners(&self, port: &Port) -> Result<Option<Winners>> {
+        if !self.is_clean(port).await? {
+            return Ok(None);
+        }
+        let answer = tokio::time::timeout(PATIENCE, self.ask()).await;
+        match answer.unwrap_or_else(|_| Err(Error::new(Kind::Storage, "the catalog did not answer in time")))
+        {
+            Ok(winners) => return Ok(Some(winners)),
+            Err(error) if matches!(error.kind, Kind::Unsupported | Kind::NoTable | Kind::NoNamespace) => {
+                self.server.namespace.cannot_query.store(true, Relaxed);
+                log::info!("searches of this catalog run here from now on: {error}");
+            }
+            Err(error) => log::warn!("the search runs here: {error}"),
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,178 @@
+//! One table at its catalog's server, and the reader of `queryTable`'s replies.
+
+use std::io::Cursor;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, Float32Array, RecordBatch};
+use arrow::compute::{cast, concat_batches};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow::ipc::reader::{FileReader, StreamReader};
+use lance_core::datatypes::parse_field_path;
+use lance_namespace::models::{DescribeTableRequest, GetTableTagVersionRequest, QueryTableRequest};
+
+use crate::cache::{Key, Weigh};
+use crate::catalog::{Namespace, path_of};
+use crate::error::Kind;
+
+use crate::proto::{Field, Name};
+use crate::runtime::runtime;
+use crate::{Error, Result, types};
+
+/// Each further request for the rest of a tie asks for this many times more rows.
+const GROWTH: usize = 8;
+/// A longer tie is not worth fetching through a server.
+const MAX_TIE: usize = 100_000;
+
+pub struct Server {
+    pub namespace: Arc<Namespace>,
+    pub id: Vec<String>,
+    key: Key,
+}
+
+struct Fields(Vec<Field>);
+
+impl Weigh for Fields {
+    fn bytes(&self) -> usize {
+        256 * self.0.len()
+    }
+}
+
+/// Servers answer with an Arrow file or an Arrow stream.
+fn decode(bytes: &[u8]) -> arrow::error::Result<RecordBatch> {
+    let (schema, batches): (SchemaRef, Vec<_>) = if bytes.starts_with(b"ARROW1") {
+        let reader = FileReader::try_new(Cursor::new(bytes), None)?;
+        (reader.schema(), reader.collect::<arrow::error::Result<_>>()?)
+    } else if bytes.starts_with(&[0xff; 4]) {
+        let reader = StreamReader::try_new(bytes, None)?;
+        (reader.schema(), reader.collect::<arrow::error::Result<_>>()?)
+    } else {
+        // The stream reader would take any first bytes for a length, and allocate that.
+        return Err(ArrowError::IpcError("it starts as neither a file nor a stream".to_string()));
+    };
+    // A name that had to be quoted in the request comes back with its quotes.
+    let unquoted = schema.fields().iter().map(|field| match parse_field_path(field.name()).as_deref() {
+        Ok([name]) if field.name().starts_with('`') => field.as_ref().clone().with_name(name),
+        _ => field.as_ref().clone(),
+    });
+    let columns = concat_batches(&schema, &batches)?.columns().to_vec();
+    RecordBatch::try_new(Arc::new(Schema::new(unquoted.collect::<Vec<_>>())), columns)
+}
+
+/// Lance's client gives the status of a reply that is not the protocol's only in its message.
+fn classified(error: Error) -> Error {
+    let absent =
+        ["status=404", "status=405", "status=501"].iter().any(|status| error.message.contains(status));
+    if absent { Error::unsupported("it has no query endpoint") } else { error }
+}
+
+/// The column `_score` or `_distance` of a reply.
+pub fn measures(reply: &RecordBatch, name: &str) -> Result<Float32Array> {
+    let missing = || Error::new(Kind::Storage, format!("the catalog's reply lacks the column {name}"));
+    Ok(cast(reply.column_by_name(name).ok_or_else(missing)?, &DataType::Float32)?.as_primitive().clone())
+}
+
+impl Server {
+    /// `None` for a table that is named by its path.
+    pub async fn of(name: &Name) -> Result<Option<Self>> {
+        if path_of(name).is_some() {
+            return Ok(None);
+        }
+        let namespace = Namespace::connect(name).await?;
+        let id = namespace.id(&name.parts);
+        Ok(Some(Self {
+            key: Key::of((namespace.option("uri"), namespace.option("root"), &id)),
+            id,
+            namespace,
+        }))
+    }
+
+    pub fn is_remote(&self) -> bool {
+        !self.namespace.is_directory
+    }
+
+    /// The number of the latest version, or of the one that a number or a tag names.
+    pub async fn version(&self, wanted: Option<&str>) -> Result<u64> {
+        let number = wanted.and_then(|wanted| wanted.trim().parse().ok());
+        let request = DescribeTableRequest {
+            id: Some(self.id.clone()),
+            version: number,
+            load_detailed_metadata: Some(true),
+            ..Default::default()
+        };
+        let client = self.namespace.client()?;
+        let version = match wanted.filter(|_| number.is_none()) {
+            Some(tag) => {
+                let request = GetTableTagVersionRequest {
+                    id: request.id,
+                    tag: tag.trim().to_string(),
+                    ..Default::default()
+                };
+                Some(client.get_table_tag_version(request).await?.version)
+            }
+            None => client.describe_table(request).await?.version,
+        };
+        version
+            .map(|version| version as u64)
+            .ok_or_else(|| Error::unsupported("the catalog names no version of the table"))
+    }
+
+    /// The columns, from an empty reply. A table's description leaves out time zones and units.
+    pub async fn fields(&self, version: u64) -> Result<Vec<Field>> {
+        let request = QueryTableRequest { k: 1, filter: Some("false".to_string()), ..Default::default() };
+        let schema = self.query(version, request).await?.schema();
+        let fields = Arc::new(Fields(schema.fields().iter().map(|field| types::sql_field(field)).collect()));
+        runtime()?.cache.put(Key::of((self.key, version)), fields.clone()).await;
+        Ok(fields.0.clone())
+    }
+
+    /// What [`Self::fields`] last gave in this process, if it was asked.
+    pub async fn known_fields(&self, version: u64) -> Result<Vec<Field>> {
+        match runtime()?.cache.get::<Fields>(Key::of((self.key, version))).await {
+            Some(fields) => Ok(fields.0.clone()),
+            None => self.fields(version).await,
+        }
+    }
+
+    pub async fn query(&self, version: u64, request: QueryTableRequest) -> Result<RecordBatch> {
+        let request =
+            QueryTableRequest { id: Some(self.id.clone()), version: Some(version as i64), ..request };
+        let doing = "the catalog could not answer the query";
+        let reply = self
+            .namespace
+            .client()?
+            .query_table(request)
+            .await
+            .map_err(|error| classified(error.into()).context(doing))?;
+        decode(&reply).map_err(|error| {
+            Error::new(Kind::Storage, format!("{doing}: its reply is not Arrow data ({error})"))
+        })
+    }
+
+    /// The best `k` rows by the column `measure`, with all that tie with the last of them. A server
+    /// cuts a tie anywhere, and pages would then repeat rows.
+    pub async fn query_best(
+        &self,
+        version: u64,
+        request: &QueryTableRequest,
+        k: usize,
+        measure: &str,
+    ) -> Result<RecordBatch> {
+        let mut asked = k + 1;
+        loop {
+            let request =
+                QueryTableRequest { k: i32::try_from(asked).unwrap_or(i32::MAX), ..request.clone() };
+            let reply = self.query(version, request).await?;
+            let values = measures(&reply, measure)?;
+            if values.len() < asked || values.value(k.saturating_sub(1)) != values.value(values.len() - 1) {
+                return Ok(reply);
+            }
+            if asked > k + MAX_TIE {
+                return Err(Error::invalid(format!(
+                    "more than {MAX_TIE} rows tie for the last place, and the catalog cannot order them; narrow the search"
+                )));
+            }
+            asked *= GROWTH;
+        }
+    }
+}

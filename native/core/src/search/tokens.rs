@@ -1,0 +1,30 @@
+//! `lance_tokenize`: the terms that an analyser makes of a text.
+
+use std::sync::Arc;
+
+use super::analyser::{Analyser, sent};
+use crate::Result;
+use crate::index::Method;
+use crate::options::Options;
+use crate::proto::{AnalyseRow, Value, Values, value};
+
+/// The analyser of an index that was created with these options.
+fn analyser_with(text: &str) -> Result<Arc<Analyser>> {
+    let mut options = Options::parse("lance_tokenize", text)?;
+    let params = Method::FullText.params(&mut options)?;
+    options.finish()?;
+    Analyser::parse(&serde_json::Value::Object(params).to_string())
+}
+
+pub fn tokenize(request: &AnalyseRow) -> Result<Value> {
+    let analyser = match &request.options {
+        Some(options) => analyser_with(options)?,
+        None => Analyser::parse(&request.analyser)?,
+    };
+    let Some(text) = request.document.as_ref().and_then(sent) else { return Ok(Value::default()) };
+    let mut values = Vec::new();
+    analyser.tokenizer().each(&text, |token| {
+        values.push(Value { kind: Some(value::Kind::Binary(token.text.clone().into_bytes())) })
+    });
+    Ok(Value { kind: Some(value::Kind::List(Values { values })) })
+}
