@@ -1,4 +1,5 @@
 import itertools
+from pathlib import Path
 
 import pytest
 from support import Db
@@ -10,9 +11,13 @@ NUMBERS = itertools.count()
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    session = launch.start(
-        tmp_path_factory.mktemp("spark"), {"spark.sql.session.timeZone": "UTC", "spark.driver.memory": "3g"}
-    )
+    settings = {
+        "spark.sql.session.timeZone": "UTC",
+        "spark.driver.memory": "3g",
+        "spark.python.daemon.module": "quick_daemon",
+        "spark.executorEnv.PYTHONPATH": str(Path(__file__).parent),
+    }
+    session = launch.start(tmp_path_factory.mktemp("spark"), settings)
     session.sql("CREATE NAMESPACE lance.db")
     yield session
     session.stop()

@@ -72,22 +72,30 @@ class Store:
 class Rest:
     """Lance's REST adapter, behind a proxy that records requests and gives listings two names at a time.
 
-    With `vends_for` set to a store, it hands out short-lived keys to that store.
+    With `vends_for` set to a store, it hands out short-lived keys to that store. `queries` are the
+    bodies of `queryTable` requests, which get `query_reply` if that is set.
     """
 
     def __init__(self, stack, **properties):
         self.requests, self.vends_for, self._expiries = [], None, {}
+        self.queries, self.query_reply, self.failures = [], None, 0
         self._adapter = stack.enter_context(RestAdapter("dir", properties, host="127.0.0.1", port=0))
         self.uri = stack.enter_context(serving(self._answer))
 
     def _answer(self, request):
         self.requests.append((request.path, request.headers))
+        is_query = request.path.endswith("/query")
+        if is_query:
+            self.queries.append(request.get_json())
+            if self.query_reply is not None:
+                return self.query_reply
         with contextlib.closing(HTTPConnection("127.0.0.1", self._adapter.port)) as adapter:
             target = re.sub("page_token=[^&]*&?", "", request.environ["RAW_URI"])
             adapter.request(request.method, target, request.get_data(), {"Content-Type": "application/json"})
             reply = adapter.getresponse()
             body = reply.read()
-        if reply.status < 300 and body:
+        self.failures += is_query and reply.status >= 300
+        if reply.status < 300 and body and not is_query:
             body = json.dumps(self._amend(request, json.loads(body)))
         return Response(body, reply.status, content_type="application/json")
 

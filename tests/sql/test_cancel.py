@@ -1,16 +1,112 @@
+"""Cancelling frees the task's slot and commits nothing, also while the store gives no answer."""
+
+import contextlib
+import re
 import threading
-import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from proxy import READ_DATA, READ_INDEX, WRITE_DATA, WRITE_INDEX, ProxiedDb, eventually, stall
+from support import bm25, close_to, corpus
+
+DOCUMENTS = corpus(60, seed=6)
+SEARCH = "SELECT id, _score FROM {t} WHERE lance_match(body, 'fox') ORDER BY _score DESC LIMIT 60"
+BUILD = "ALTER TABLE {t} CREATE INDEX other USING fts (body)"
 
 
-def eventually(condition):
-    for _ in range(1200):
-        if condition():
-            return
-        time.sleep(0.05)
-    pytest.fail("the condition never held")
+@pytest.fixture
+def remote(spark):
+    with contextlib.ExitStack() as stack:
+        db = ProxiedDb(spark, stack)
+        db.load(DOCUMENTS, fragments=2)
+        db.dataset().create_scalar_index("body", "INVERTED", name="i")
+        yield db
+
+
+def status(spark):
+    return spark._jvm.io.lancet.spark.Engine.status()
+
+
+def cancel_when_stalled(db, statement, requests, interrupt):
+    """Within five seconds of the cancelling, no task runs and no call is open. Gives the stall's rule."""
+    context, group, calls = db.spark.sparkContext, str(uuid.uuid4()), status(db.spark).getOpenCalls()
+    scheduler = context._jsc.sc().taskScheduler()
+
+    def run():
+        context.setJobGroup(group, "doomed", interruptOnCancel=interrupt)
+        db.fails(statement, "cancelled")
+
+    # What the driver reads for planning is not the task's to wait for.
+    stalled = db.proxy.inject(
+        stall, lambda exchange: re.match(requests, exchange.line) and scheduler.isExecutorBusy("driver")
+    )
+    outcome = ThreadPoolExecutor(1).submit(run)
+    eventually(lambda: stalled.hits or outcome.done())
+    context.cancelJobGroup(group)
+    eventually(
+        lambda: not scheduler.isExecutorBusy("driver") and status(db.spark).getOpenCalls() == calls, seconds=5
+    )
+    outcome.result()
+    db.proxy.heal()
+    return stalled
+
+
+def assert_unharmed(db):
+    """A load that was given up half way leaves nothing for the next query to wait on."""
+    assert dict(db(SEARCH)) == close_to(bm25(DOCUMENTS, "fox"))
+    assert (db.dataset().version, db.stored()) == (2, DOCUMENTS)
+
+
+def case(name, statement, requests, quick=None):
+    return [
+        pytest.param(
+            statement,
+            requests,
+            interrupt,
+            id=f"{name}-{'interrupted' if interrupt else 'flagged'}",
+            marks=[] if interrupt is quick else pytest.mark.slow,
+        )
+        for interrupt in [False, True]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("statement", "requests", "interrupt"),
+    [
+        *case("scan", "SELECT * FROM {t}", READ_DATA, quick=False),
+        *case("search", SEARCH, READ_INDEX + r"\S*docs", quick=True),
+        *case("build-reading", BUILD, READ_DATA),
+        *case("build-writing", BUILD, WRITE_INDEX, quick=False),
+        *case("insert", "INSERT INTO {t} VALUES (-1, 'fox')", WRITE_DATA),
+        *case("compact", "OPTIMIZE {t}", WRITE_DATA),
+    ],
+)
+def test_cancelling_while_the_store_stalls(remote, statement, requests, interrupt):
+    remote.set("spark.lancet.search.execution", "distributed")
+    stalled = cancel_when_stalled(remote, statement, requests, interrupt)
+    # A write hangs up. Lance cannot take back a read that is under way, and drops its answer.
+    eventually(lambda: all(exchange.command == "GET" for exchange in list(stalled.pending)), seconds=5)
+    assert_unharmed(remote)
+
+
+def test_a_search_on_the_driver_stops_when_its_thread_is_interrupted(remote):
+    remote.set("spark.lancet.search.execution", "driver")
+    calls, threads = status(remote.spark).getOpenCalls(), []
+
+    def search():
+        threads.append(remote.spark._jvm.Thread.currentThread())
+        remote.fails(SEARCH, "interrupted")
+
+    stalled = remote.proxy.inject(stall, READ_INDEX + r"\S*docs")
+    outcome = ThreadPoolExecutor(1).submit(search)
+    eventually(lambda: stalled.hits or outcome.done())
+    threads[0].interrupt()
+    eventually(lambda: status(remote.spark).getOpenCalls() == calls, seconds=5)
+    outcome.result()
+    remote.proxy.heal()
+    assert_unharmed(remote)
 
 
 def test_a_cancelled_build_frees_its_task_and_commits_nothing(db):
@@ -21,7 +117,7 @@ def test_a_cancelled_build_frees_its_task_and_commits_nothing(db):
     context, errors = db.spark.sparkContext, []
 
     def open_calls():
-        return db.spark._jvm.io.lancet.spark.Engine.status().getOpenCalls()
+        return status(db.spark).getOpenCalls()
 
     def build():
         context.setJobGroup("doomed", "build")

@@ -320,7 +320,6 @@ def test_secrets_are_never_shown(catalog, store):
     assert [text for text in map(str, shown) if SECRET in text] == []
 
 
-@pytest.mark.core
 def test_vended_credentials_are_renewed(catalog, stack, store, tmp_path):
     rest = Rest(stack, root=f"s3://{store.bucket}/root", **store.options("storage."))
     rest.vends_for = store

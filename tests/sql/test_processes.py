@@ -1,82 +1,95 @@
 """What only a Spark of its own can show: separate executors, a missing extension, and the log."""
 
-import os
-import subprocess
-import sys
-import textwrap
-
+import lance
+import pyarrow as pa
 import pytest
-from support import SPARK
+from pyspark.sql import DataFrame
+from submit import DOCUMENTS, FOXES, JAR, main_job, submit
+from support import Db, close_to
 
-pytestmark = pytest.mark.core
-
-PRELUDE = """
-import sys, pathlib, launch
-from support import Db, bm25, close_to, corpus
-spark = launch.start(pathlib.Path(sys.argv[1]), {settings!r})
-db = Db(spark, "lance.docs")
-documents = corpus(200, seed=1)
-"""
-
-
-def run(folder, settings, script):
-    """Returns the log."""
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([os.path.dirname(__file__), *sys.path]),
-        "SPARK_SCALA_VERSION": "2.12" if SPARK < (4, 0) else "2.13",
-    }
-    program = PRELUDE.format(settings=settings) + textwrap.dedent(script) + "spark.stop()"
-    done = subprocess.run(
-        [sys.executable, "-c", program, folder], env=environment, capture_output=True, text=True, timeout=400
-    )
-    assert done.returncode == 0, done.stderr[-6000:]
-    return done.stderr
+import launch
 
 
 def test_separate_executors_and_one_warning_for_uncovered_rows(tmp_path):
-    settings = {
-        "spark.master": "local-cluster[2,1,1024]",
-        "spark.lancet.search.execution": "distributed",
-        "spark.worker.ui.port": "0",
-    }
-    script = """
-        db.create(documents[:75], documents[75:150])
-        db.index("num_segments = 2")
-        db.append(documents[150:])
-        expected = bm25(documents, "fox")
-        assert db.scores("lance_match(body, 'fox')") == close_to(expected)
-        db("ALTER TABLE {t} REFRESH INDEX i")
-        db("OPTIMIZE {t}")
-        best = db("SELECT _score FROM {t} WHERE lance_match(body, 'fox') ORDER BY _score DESC LIMIT 3")
-        assert [score for (score,) in best] == close_to(sorted(expected.values())[:-4:-1])
-        for text in ["body", "lower(body)"]:
-            assert db.ids(f"lance_match({text}, 'fox')") == sorted(expected)
-    """
-    log = run(tmp_path, settings, script)
+    settings = {"spark.master": "local-cluster[2,1,1024]", "spark.lancet.search.execution": "distributed"}
+    log = submit(main_job, tmp_path, settings)
     assert log.count("have no full-text index") == 1
     assert "WARN lance_index" not in log
     assert "25.00% of the rows of lance.docs" in log
     assert "ALTER TABLE lance.docs REFRESH INDEX i" in log
 
 
-def test_attaching_to_a_running_session_and_the_log_level(tmp_path):
-    script = """
-        db.create(documents)
-        assert db.ids("id < 2") == [0, 1]
-        db("CREATE TEMP VIEW kept AS SELECT * FROM {t}")
-        db.fails("SELECT id FROM {t} WHERE lance.lance_match(body, 'fox')", "Lancet.attach")
-        spark._jvm.io.lancet.spark.Lancet.attach(spark._jsparkSession)
-        spark.sql("SET spark.lancet.log.level = debug")
-        db.index()
-        spark.sql("SET spark.lancet.log.level = off")
-        db("ALTER TABLE {t} DROP INDEX i")
-        assert db.scores("lance_match(body, 'fox')") == close_to(bm25(documents, "fox"))
-        foxes = db.one("SELECT count(*) FROM kept WHERE lance_match(body, 'fox')")
-        assert foxes == len(bm25(documents, "fox"))
-    """
-    log = run(tmp_path, {"spark.sql.extensions": ""}, script)
-    assert [f"DEBUG lancet_core::table::commit: committing version {n}" in log for n in (1, 3, 4)] == [
-        False,
-        True,
-        False,
+def attach_late(db):
+    spark = db.spark
+    db(f"ADD JAR '{JAR}'")
+    spark.conf.set("spark.sql.catalog.lance", launch.CATALOG)
+    lancet, other = spark._jvm.io.lancet.spark.Lancet, Db(spark.newSession(), "lance.docs")
+
+    db.create(DOCUMENTS)
+    assert db.ids("id < 2") == [0, 1]
+    assert spark.read.format("lance").load(db.path).count() == len(DOCUMENTS)
+    for function in ["lance_match", "lance.lance_match"]:
+        db.fails(f"SELECT id FROM {{t}} WHERE {function}(body, 'fox')", "Lancet.attach", "lancet_attach()")
+    db.fails("SELECT * FROM SEARCH('{t}', 'fox')", "Lancet.attach")
+    db.fails("SELECT _score FROM {t}", launch.EXTENSIONS, "attach")
+    made = lancet.sql(spark._jsparkSession, "ALTER TABLE lance.docs CREATE INDEX i USING fts (body)")
+    assert [tuple(row) for row in DataFrame(made, spark).collect()] == [(1, "i")]
+
+    db("CREATE TEMP VIEW kept AS SELECT * FROM {t}")
+    spark.udf.register("twice", lambda number: 2 * number, "int")
+    db("USE lance")
+    stream = (
+        spark.readStream.format("rate")
+        .load()
+        .writeStream.format("noop")
+        .trigger(processingTime="1 hour")
+        .start()
+    )
+    for _ in range(2):
+        lancet.attach(spark._jsparkSession)
+    assert db.scores("lance_match(body, 'fox')") == close_to(FOXES)
+    assert db.tasks("SELECT count(*) FROM docs WHERE lance_match(body, 'fox')") == ([(len(FOXES),)], [])
+    assert db.one("SELECT max(twice(id)) FROM kept WHERE lance_match(body, 'fox')") == 2 * max(FOXES)
+    assert len(db("SELECT * FROM SEARCH('docs', 'fox', 2)")) == 2
+    assert [running.id for running in spark.streams.active] == [stream.id]
+    stream.stop()
+    other.fails("OPTIMIZE {t}", "PARSE_SYNTAX_ERROR")
+
+    db("SET spark.lancet.log.level = debug")
+    db.index()
+    db("SET spark.lancet.log.level = off")
+    db("ALTER TABLE {t} DROP INDEX i")
+
+
+def add_the_jar_and_search(db, path):
+    db.t = f"lance.`{path}`"
+    db(f"ADD JAR '{JAR}'")
+    db.spark.conf.set("spark.sql.catalog.lance", launch.CATALOG)
+    db("SELECT lance.lancet_attach()")
+    db.index()
+    assert db.scores("lance_match(body, 'fox')") == close_to(FOXES)
+    # Spark reads a task's result with a class loader that ADD JAR does not reach.
+    db.fails("INSERT INTO {t} VALUES (-1, 'fox')", "ClassNotFound with classloader")
+    assert db.ids("lance_match(body, 'fox')") == sorted(FOXES)
+
+
+@pytest.mark.slow
+def test_adding_the_jar_to_a_running_cluster(tmp_path):
+    settings = {"spark.master": "local-cluster[1,2,1024]", "spark.lancet.search.execution": "distributed"}
+    without = dict.fromkeys(["spark.jars", "spark.sql.extensions", "spark.sql.catalog.lance"])
+    ids, bodies = zip(*DOCUMENTS, strict=True)
+    lance.write_dataset(pa.table({"id": ids, "body": bodies}), tmp_path / "t.lance")
+    submit(add_the_jar_and_search, tmp_path, settings | without, tmp_path / "t.lance")
+
+
+@pytest.mark.core
+def test_adding_the_jar_to_a_running_session_and_the_log_level(tmp_path):
+    log = submit(
+        attach_late,
+        tmp_path,
+        dict.fromkeys(["spark.jars", "spark.sql.extensions", "spark.sql.catalog.lance"]),
+    )
+    assert log.count("WARN Attachment$: Lancet's search functions are off") == 1
+    assert [n for n in range(1, 6) if f"DEBUG lancet_core::table::commit: committing version {n}" in log] == [
+        4
     ]

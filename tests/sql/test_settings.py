@@ -1,6 +1,102 @@
-"""Settings and options that cannot work say so."""
+"""Settings and options are as the docs list them, and those that cannot work say so."""
 
+import inspect
+import re
+from pathlib import Path
+
+import lance
 import pytest
+
+ROOT = Path(__file__).parents[2]
+CORE = ROOT / "native/core/src"
+PREFIX = "spark.lancet."
+
+
+def documented(section):
+    """Each name in a section's first table, and its default."""
+    text = (ROOT / "docs/configuration.md").read_text().split(f"\n## {section}\n")[1]
+    rows = [row.split("|") for row in re.search(r"(\|.*\n)+", text)[0].splitlines()[2:]]
+    return {name: as_value(row[2]) for row in rows for name in re.findall("`(.+?)`", row[1])}
+
+
+def as_value(text):
+    text = text.strip(" `").lower()
+    if size := re.fullmatch(r"([\d,]+)([kmg]?)", text):
+        return int(size[1].replace(",", "")) << 10 * ["", "k", "m", "g"].index(size[2])
+    return text
+
+
+def rust_value(expression):
+    if constant := re.fullmatch("[A-Z_]+", expression):
+        sources = "".join(file.read_text() for file in CORE.rglob("*.rs"))
+        return rust_value(re.search(rf"const {constant[0]}: \w+ = (.*);", sources)[1])
+    if shift := re.fullmatch(r"(\d+) << (\d+)", expression):
+        return int(shift[1]) << int(shift[2])
+    if field := re.match(r"defaults\.(\w+)", expression):
+        return inspect.signature(lance.write_dataset).parameters[field[1]].default
+    return as_value(expression.split("::")[-1].strip('"'))
+
+
+def rust_options(*files):
+    """Each option that the files take, and the default that follows it, or None."""
+    found = {}
+    for file in files:
+        source = re.sub(r"\s*\n\s*(?=\.)", "", (CORE / file).read_text())
+        for take in re.finditer(
+            r'(?:options|\?)\.(?:text|take|flag|count|number|bytes|choice)\("(.+?)"', source
+        ):
+            rest = source[take.end() :]
+            default = re.match(r'.*?\.(?:unwrap_or|map_or)\(("[^"]*"|[^,)]*)', rest)
+            default = default or re.match(r".*\{\n(?:.*=>.*\n)*? *_ => (.*),", rest)
+            found[take[1]] = default and rust_value(default[1])
+    return found
+
+
+def jvm_sources():
+    files = [file for kind in ["java", "scala"] for file in ROOT.glob(f"*/src/**/*.{kind}")]
+    return "".join(file.read_text() for file in files)
+
+
+def assert_defaults(docs, code):
+    stated = {name: default for name, default in code.items() if default is not None}
+    assert stated and {name: docs.get(name) for name in stated} == stated
+
+
+def test_the_docs_list_every_setting_with_its_default(db):
+    docs = {name.removeprefix(PREFIX): default for name, default in documented("Spark settings").items()}
+    db.create([(1, "fox")])
+    db.set(PREFIX + "unknown", "1")
+    accepted = re.search(r"The options are ([\w., ]+)", str(db.fails("SELECT * FROM {t}")))[1].split(", ")
+    code, jvm = rust_options("settings.rs"), jvm_sources()
+    assert set(docs) == set(accepted) == set(code)
+    assert_defaults(docs, code)
+    # The library would refuse a key that only the JVM knows.
+    keys = set(re.findall(r'(?:PREFIX \+ "|"spark\.lancet\.)(\w[\w.]*)"', jvm))
+    assert {name for name, default in code.items() if default is None} <= keys <= set(docs)
+    assert_defaults(docs, dict(re.findall(r'PREFIX \+ "([\w.]+)",\s*(?:System.getProperty\()?"(.*?)"', jvm)))
+
+
+def test_the_docs_list_every_jvm_flag():
+    flags = set(re.findall(r'(?:getBoolean|getInteger|getProperty)\("(lancet\.[\w.]+)"', jvm_sources()))
+    assert flags == set(re.findall(r"-D(lancet\.[\w.]+)", (ROOT / "docs/configuration.md").read_text()))
+
+
+@pytest.mark.parametrize(
+    ("section", "files"),
+    [
+        ("Catalog options", ["catalog/namespace.rs"]),
+        ("Read options", ["catalog/tables.rs", "scan/program.rs"]),
+        ("Write options", ["write/plan.rs"]),
+    ],
+)
+def test_the_docs_list_every_option_with_its_default(section, files):
+    docs, code = documented(section), rust_options(*files)
+    if section == "Read options":
+        code |= re.findall(r'options\.getBoolean\("(\w+)", (\w+)\)', jvm_sources())
+        # It is read only to refuse it.
+        del code["executor_credential_refresh"]
+    assert set(code) <= set(docs)
+    assert_defaults(docs, code)
 
 
 def test_a_mistyped_setting_names_the_right_one(db):

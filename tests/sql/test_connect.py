@@ -1,0 +1,71 @@
+"""A Spark Connect server with the jar, and Python clients."""
+
+import contextlib
+import socket
+import subprocess
+import time
+
+import pytest
+from submit import DOCUMENTS, FOXES, command, environment, main_job
+from support import SPARK, Db, close_to
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(SPARK < (4, 0), reason="PySpark 3 comes without the server"),
+]
+
+
+@contextlib.contextmanager
+def server(folder, settings):
+    """Gives a function that opens a new client session."""
+    from pyspark.sql.connect.session import SparkSession
+
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    binding = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}
+    main = ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+    log = folder / "server.log"
+    with contextlib.ExitStack() as stack:
+        process = subprocess.Popen(
+            command("spark-submit", folder, binding | settings) + main,
+            env=environment(folder),
+            cwd=folder,
+            stderr=stack.enter_context(log.open("w")),
+        )
+        stack.callback(process.wait)
+        stack.callback(process.terminate)
+        while "Spark Connect server started" not in log.read_text():
+            assert process.poll() is None, log.read_text()[-3000:]
+            time.sleep(0.2)
+
+        def connect():
+            spark = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").create()
+            stack.callback(spark.stop)
+            return Db(spark, "lance.docs")
+
+        yield connect
+
+
+def test_a_server_with_the_extension(tmp_path):
+    with server(tmp_path, {}) as connect:
+        main_job(connect())
+        db = connect()
+        found = db.spark.table(db.t).where("lance_match(body, 'fox')").select("id", "_score")
+        assert dict(map(tuple, found.collect())) == close_to(FOXES)
+        assert db.indexes()["i"]["num_unindexed_rows"] == 0
+        db.fails("OPTIMIZE {t} NOW", "PARSE_SYNTAX_ERROR", "NOW")
+        db.fails("SELECT _score FROM {t}", "needs a search")
+        db.spark.range(3).write.format("lance").save(f"{tmp_path}/ids.lance")
+        assert db.spark.read.format("lance").load(f"{tmp_path}/ids.lance").count() == 3
+
+
+def test_a_client_attaches_its_own_session(tmp_path):
+    with server(tmp_path, {"spark.sql.extensions": None}) as connect:
+        db = connect()
+        db.create(DOCUMENTS)
+        assert db.ids("id < 2") == [0, 1]
+        db.fails("SELECT id FROM {t} WHERE lance_match(body, 'fox')", "lancet_attach()")
+        assert db("SELECT lance.lancet_attach()") == [(True,)]
+        db.index()
+        assert db.scores("lance_match(body, 'fox')") == close_to(FOXES)
+        connect().fails("OPTIMIZE {t}", "PARSE_SYNTAX_ERROR")

@@ -1,0 +1,172 @@
+"""VECTOR_SEARCH against NumPy, and vector indexes against pylance's."""
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pytest
+from support import needs_35
+
+DIMENSION = 16
+DISTANCES = {
+    "l2": lambda vectors, query: ((vectors - query) ** 2).sum(axis=1),
+    "dot": lambda vectors, query: 1 - vectors @ query,
+    "cosine": lambda vectors, query: (
+        1 - vectors @ query / np.linalg.norm(vectors, axis=1) / np.linalg.norm(query)
+    ),
+}
+
+
+def clustered(rows, seed):
+    centres = np.random.default_rng(0).normal(size=(24, DIMENSION))
+    rng = np.random.default_rng(seed)
+    return (centres[rng.integers(24, size=rows)] + 0.6 * rng.normal(size=(rows, DIMENSION))).astype(
+        np.float32
+    )
+
+
+def as_table(vectors, start=0):
+    column = pa.FixedSizeListArray.from_arrays(vectors.reshape(-1), vectors.shape[1])
+    return pa.table({"id": pa.array(range(start, start + len(vectors)), pa.int32()), "vector": column})
+
+
+def search(query, k=10, options=""):
+    numbers = ", ".join(f"{float(number)!r}D" for number in query)
+    return f"SELECT id, _distance FROM VECTOR_SEARCH('{{t}}', array({numbers}), {k}, '{options}')"
+
+
+def nearest(vectors, query, k=10, kind="l2", keep=lambda i, distance: True):
+    distances = DISTANCES[kind](vectors.astype(np.float64), query)
+    return [(int(i), distances[i]) for i in np.argsort(distances, kind="stable") if keep(i, distances[i])][:k]
+
+
+def assert_same(rows, expected):
+    assert [i for i, _ in rows] == [i for i, _ in expected]
+    assert dict(rows) == pytest.approx(dict(expected), rel=1e-4, abs=1e-5)
+
+
+def create_index(db, method="ivf_flat", options="num_partitions = 4, num_segments = 2"):
+    db(f"ALTER TABLE {{t}} CREATE INDEX v USING {method} (vector) WITH ({options})")
+
+
+@pytest.mark.parametrize("stable", [pytest.param(False, marks=pytest.mark.core), True])
+def test_every_state_of_the_index_gives_the_nearest_rows(by_path, stable):
+    db, vectors, query = by_path, clustered(2700, seed=1), clustered(1, seed=2)[0]
+    lance.write_dataset(
+        as_table(vectors[:2400]), db.path, max_rows_per_file=600, enable_stable_row_ids=stable
+    )
+    create_index(db)
+    lance.write_dataset(as_table(vectors[2400:], 2400), db.path, mode="append")
+    db("DELETE FROM {t} WHERE id % 5 = 0")
+    moved = nearest(vectors, query, keep=lambda i, _: i % 5)[0][0]
+    vectors[moved] += 9
+    db.dataset().merge_insert("id").when_matched_update_all().execute(
+        as_table(vectors[moved : moved + 1], moved)
+    )
+    expected, probing = nearest(vectors, query, keep=lambda i, _: i % 5), search(query, options="nprobes=4")
+    assert "limit: top 10 by l2 distance on vector" in db.plan(probing)
+    metrics = db.metrics(probing)
+    assert metrics["segments searched"] == 2 and 240 <= metrics["uncovered rows scanned"] <= 241
+    db.set("spark.lancet.search.execution", "distributed")
+    rows, jobs = db.tasks(probing)
+    assert_same(rows, expected)
+    assert jobs == [3]
+    for statement in ["ALTER TABLE {t} REFRESH INDEX v", "OPTIMIZE {t}", "ALTER TABLE {t} OPTIMIZE INDEX v"]:
+        db(statement)
+        assert_same(db(probing), expected)
+    assert (db.indexes()["v"]["num_segments"], db.indexes()["v"]["num_unindexed_rows"]) == (1, 0)
+
+
+def test_filters_bounds_and_ways_round_the_index(by_path):
+    db, vectors, query = by_path, clustered(3000, seed=3), clustered(1, seed=4)[0]
+    lance.write_dataset(as_table(vectors[:2600]), db.path, max_rows_per_file=1300)
+    create_index(db)
+    lance.write_dataset(as_table(vectors[2600:], 2600), db.path, mode="append")
+    lower, upper = (distance + 1e-3 for _, distance in nearest(vectors, query)[2:9:6])
+    for options, keep in {
+        "nprobes=4, filter=id > 500": lambda i, _: i > 500,
+        "filter=id < 7": lambda i, _: i < 7,
+        "filter=id % 3 = 1": lambda i, _: i % 3 == 1,
+        "nprobes=4, fast_search=true": lambda i, _: i < 2600,
+        "fast_search=true, filter=id % 3 = 1": lambda i, _: i < 2600 and i % 3 == 1,
+        "nprobes=1, bypass_vector_index=true": lambda i, _: True,
+        f"nprobes=4, lower_bound={lower}, upper_bound={upper}": lambda _, distance: lower <= distance < upper,
+    }.items():
+        assert_same(db(search(query, options=options)), nearest(vectors, query, keep=keep))
+    assert_same(db(search(query, 4, "nprobes=4, offset=3")), nearest(vectors, query, 7)[3:])
+    after = [row for row in nearest(vectors, query) if row[0] > 1500]
+    assert_same(db(search(query, options="nprobes=4, filter=id > 1500, prefilter=false")), after)
+    other = search(query, options="distance_type=Cosine")
+    assert "index: none on vector" in db.plan(other)
+    assert_same(db(other), nearest(vectors, query, kind="cosine"))
+
+
+@pytest.mark.parametrize(("kind", "stored"), [("cosine", np.float16), ("dot", np.float64)])
+def test_the_index_sets_the_distance(by_path, kind, stored):
+    vectors, query = clustered(1500, seed=5).astype(stored), clustered(1, seed=6)[0]
+    lance.write_dataset(as_table(vectors), by_path.path)
+    create_index(by_path, options=f"num_partitions = 2, distance_type = '{kind}'")
+    assert_same(by_path(search(query, options="nprobes=2")), nearest(vectors, query, kind=kind))
+    assert by_path.metrics(search(query))["segments searched"] == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "probing"),
+    [
+        ("ivf_flat", {"max_iters": 5}, {}),
+        ("ivf_flat", {"num_partitions": 8}, {"nprobes": 5}),
+        ("ivf_pq", {"num_partitions": 4, "num_sub_vectors": 4, "max_iters": 8}, {"nprobes": 3}),
+        ("ivf_sq", {"num_partitions": 4}, {"nprobes": 3}),
+        ("ivf_hnsw_sq", {"num_partitions": 4}, {"nprobes": 3}),
+    ],
+)
+def test_recall_is_that_of_pylance(by_path, tmp_path, method, options, probing):
+    def spelt(options):
+        return ", ".join(f"{name} = {value}" for name, value in options.items())
+
+    db, vectors, queries = by_path, clustered(3000, seed=7), clustered(40, seed=8)
+    lance.write_dataset(as_table(vectors), db.path, max_rows_per_file=1500)
+    create_index(db, method, spelt(options))
+    assert db.indexes()["v"]["num_segments"] == 2
+    peer = lance.write_dataset(as_table(vectors), tmp_path / "peer").create_index("vector", method, **options)
+    asked = db.spark.createDataFrame(list(enumerate(queries.tolist())), "n INT, v ARRAY<DOUBLE>")
+    asked.createOrReplaceTempView("q")
+    ours = set(
+        db(f"SELECT _query.n, id FROM SEARCH_JOIN('{{t}}', 'vector', 'q', 'v', 10, '{spelt(probing)}')")
+    )
+    truth, theirs = set(), set()
+    for n, query in enumerate(queries):
+        truth |= {(n, i) for i, _ in nearest(vectors, query)}
+        found = peer.to_table(
+            ["id", "_distance"], nearest={"column": "vector", "q": query, "k": 10} | probing
+        )
+        theirs |= {(n, i) for i in found["id"].to_pylist()}
+    assert len(ours) == len(truth)
+    assert len(ours & truth) / len(truth) >= len(theirs & truth) / len(truth) - 0.02
+    assert {i for i, _ in db(search(queries[0], options=spelt(probing)))} == {i for n, i in ours if n == 0}
+
+
+@needs_35
+def test_plain_arrays_and_rows_without_a_vector(db):
+    rows = [(1, [1.0, 0.0]), (2, None), (3, [0.0, 0.0]), (4, [None, 1.0]), (5, []), (6, [float("nan"), 1.0])]
+    db.create(rows, columns="id INT, emb ARRAY<DOUBLE>")
+    assert db("SELECT id, _distance FROM VECTOR_SEARCH('{t}', array(1, 2))") == [(1, 4.0), (3, 5.0)]
+    cosine = (
+        "SELECT id FROM VECTOR_SEARCH('{t}', array(1, 2), distance_type => 'cosine', vector_column => 'EMB')"
+    )
+    assert db(cosine) == [(1,)]
+    db.fails("SELECT * FROM VECTOR_SEARCH('{t}', array(1, 2, 3))", "has 3 numbers, and a row of 'emb' has 2")
+
+
+def test_bytes_are_compared_by_their_bits(by_path):
+    lance.write_dataset(as_table(np.array([[0, 0], [255, 1], [3, 0]], np.uint8)), by_path.path)
+    assert by_path(search([1, 0])) == [(0, 1.0), (2, 1.0), (1, 8.0)]
+    by_path.fails(search([0.5, 0]), "whole numbers from 0 to 255")
+
+
+def test_bad_vectors_are_refused(by_path):
+    lance.write_dataset(as_table(clustered(3, seed=9)), by_path.path)
+    by_path.fails(search([1, 2]), "has 2 numbers, and those of 'vector' have 16")
+    by_path.fails("SELECT * FROM VECTOR_SEARCH('{t}', array(1, NULL))", "array of finite numbers")
+    by_path.fails("SELECT * FROM VECTOR_SEARCH('{t}', NULL)", "needs the argument 'query_vector'")
+    by_path.fails(search([1], options="vector_column=id"), "'id' holds no vectors")
+    by_path.fails(search([1], options="distance_type=hamming"), "unsigned bytes")
