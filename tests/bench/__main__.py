@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -9,11 +10,27 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import indexing, memory, planning, relevance, report, search, storage
+from . import (
+    core,
+    growth,
+    indexing,
+    join,
+    lance_spark,
+    memory,
+    planning,
+    relevance,
+    report,
+    results,
+    s3,
+    search,
+    storage,
+)
 from .measure import Figure, Unusable
+from .results import Outcome
 from .workspace import Workspace
 
-SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure]]] = {
+# A section yields figures, and remarks on what it could not measure.
+SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure | str]]] = {
     "write": storage.write,
     "scan": storage.scan,
     "build": indexing.build,
@@ -22,11 +39,17 @@ SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure]]] = {
     "deleted": search.deleted,
     "uncovered": search.uncovered,
     "refresh": indexing.refresh,
+    "join": join.run,
+    "core": core.run,
+    "lance-spark": lance_spark.run,
     "relevance": relevance.run,
     "memory": memory.run,
     "planning": planning.run,
+    "growth": growth.run,
+    "s3": s3.run,
 }
-OPTIONAL = ["memory", "planning"]
+OPTIONAL = ["memory", "planning", "growth", "s3"]
+LINUX_ONLY = ["memory", "planning", "growth"]
 
 
 def arguments(cache: Path) -> argparse.Namespace:
@@ -34,71 +57,119 @@ def arguments(cache: Path) -> argparse.Namespace:
         "bench", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    add("--only", metavar="A,B", help=f"of {', '.join(SECTIONS)}; {' and '.join(OPTIONAL)} run only if named")
+    add("--only", metavar="A,B", help=f"of {', '.join(SECTIONS)}; {', '.join(OPTIONAL)} run only if named")
+    add("--saved", action="store_true", help="run nothing; print and draw what earlier runs saved")
     add("--rows", type=int, default=1_000_000, help="documents in the corpus")
     add("--builds", type=int, default=1, help="timed full builds on each side")
     add("--dictd", type=Path, metavar="DIR", help="holds gcide.index and gcide.dict.dz")
     add("--judged", type=Path, metavar="DIR", help=f"holds {', '.join(relevance.FILES)}")
+    add("--questions", type=int, default=20_000, help="queries in the join section")
+    add("--jit-seconds", type=float, default=20, help="Lucene's warm-up in the core section")
     add("--memory-gb", type=float, default=2, help="text to index in the memory section")
     add("--fragments", type=int, default=10_000, help="fragments in the planning section")
-    add("--json", type=Path, metavar="FILE", default=cache / "results.json", help="gets the figures")
-    add("--chart", type=Path, metavar="FILE.svg", help="gets a bar chart of the ratios")
+    add(
+        "--json", type=Path, metavar="FILE", help="keeps each section's latest figures; if None, in the cache"
+    )
+    add("--chart", type=Path, metavar="FILE.svg", help="gets a chart of all saved ratios that have a target")
     options = parser.parse_args()
 
+    if options.saved and options.only:
+        parser.error("--saved runs nothing, so leave out --only")
+    options.json = options.json or cache / f"results-{options.rows}.json"
     default = [name for name in SECTIONS if name not in OPTIONAL and (name != "relevance" or options.judged)]
     options.only = [name.strip() for name in options.only.split(",")] if options.only else default
+    if options.saved:
+        options.only = []
     if unknown := [name for name in options.only if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]!r}; choose from {', '.join(SECTIONS)}")
-    for name, least in {"rows": 1000, "builds": 1, "memory_gb": 0.001, "fragments": 10}.items():
+    lowest = {
+        "rows": 1000,
+        "builds": 1,
+        "questions": 10,
+        "jit_seconds": 0,
+        "memory_gb": 0.001,
+        "fragments": 10,
+    }
+    for name, least in lowest.items():
         if getattr(options, name) < least:
             parser.error(f"--{name.replace('_', '-')} must be at least {least}")
     if "relevance" in options.only and not (
         options.judged and all((options.judged / name).is_file() for name in relevance.FILES)
     ):
         parser.error(f"relevance needs --judged DIR, a folder with {', '.join(relevance.FILES)}")
-    if sys.platform != "linux" and set(options.only) & set(OPTIONAL):
-        parser.error(f"{' and '.join(OPTIONAL)} read the JVM's use of resources from Linux; leave them out")
+    if sys.platform != "linux" and set(options.only) & set(LINUX_ONLY):
+        parser.error(f"{', '.join(LINUX_ONLY)} read the JVM's use of resources from Linux; leave them out")
+    if "core" in options.only and not shutil.which(os.environ.get(core.PROGRAM, "")):
+        parser.error(
+            f"core needs {core.PROGRAM} to name the built native/core/benches/search.rs; use make bench"
+        )
     if options.chart and options.chart.suffix.lower() not in (".svg", ".png", ".pdf"):
         parser.error("--chart must end in .svg, .png or .pdf")
     return options
+
+
+def measure(name: str, work: Workspace) -> Outcome:
+    outcome, started = Outcome(), time.perf_counter()
+    try:
+        for item in SECTIONS[name](work):
+            if isinstance(item, Figure):
+                outcome.figures.append(item)
+            else:
+                outcome.remarks.append(item)
+    except Unusable:
+        raise
+    except Exception:
+        # The other sections can still run.
+        traceback.print_exc()
+        outcome.failed = True
+    print(f"{name}: {time.perf_counter() - started:.0f} s", file=sys.stderr)
+    return outcome
+
+
+def draw(path: Path, outcomes: dict[str, Outcome], setting: str) -> None:
+    from . import chart
+
+    in_sql: list[Figure] = []
+    alone: list[Figure] = []
+    # Searches go on top.
+    for name in sorted(outcomes, key=lambda name: name != "search"):
+        if name not in OPTIONAL:
+            targeted = [figure for figure in outcomes[name].figures if figure.target is not None]
+            (alone if name == "core" else in_sql).extend(targeted)
+    if not in_sql and not alone:
+        raise Unusable("no saved figure belongs in the chart; run the default sections first")
+    chart.draw(path, {"Against": in_sql, "The Rust core alone on one thread, against": alone}, setting)
 
 
 def main() -> None:
     cache = Path(os.environ["LANCET_CACHE"]).resolve() / "bench"
     options = arguments(cache)
     cache.mkdir(exist_ok=True, parents=True)
-    figures: list[Figure] = []
-    failed = []
+    setting = report.setting(options.rows)
+    # A file that cannot be added to should stop the run now, and not after minutes.
+    if not results.load(options.json, setting) and options.saved:
+        raise Unusable(f"nothing is saved in {options.json}; run without --saved first")
     # The system's temporary folder may be in memory, and the tables belong on a disk.
     with tempfile.TemporaryDirectory(prefix="run-", dir=cache) as folder:
         work = Workspace(options, cache, Path(folder))
         try:
             for name in options.only:
-                started = time.perf_counter()
-                try:
-                    for figure in SECTIONS[name](work):
-                        figures.append(figure)
-                except Unusable as error:
-                    sys.exit(f"The benchmark cannot run: {error}.")
-                except Exception:
-                    # The other sections' figures took minutes, and still hold.
-                    traceback.print_exc()
-                    failed.append(name)
-                print(f"{name}: {time.perf_counter() - started:.0f} s", file=sys.stderr)
+                results.save(options.json, setting, name, measure(name, work))
         finally:
             work.close()
 
-    setting = report.setting(options.rows)
-    print(f"\n{report.markdown(figures)}\n\n{setting}")
-    report.save(options.json, figures, setting, failed)
+    saved = results.load(options.json, setting)
+    outcomes = {name: saved[name] for name in SECTIONS if name in saved}
+    print(f"\n{report.markdown(outcomes)}\n\n{setting}")
     print(f"The figures are in {options.json}.", file=sys.stderr)
     if options.chart:
-        from .chart import draw
-
-        draw(options.chart, figures, setting)
-    if failed:
+        draw(options.chart, outcomes, setting)
+    if failed := [name for name in options.only if outcomes[name].failed]:
         sys.exit(f"These sections failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except Unusable as error:
+        sys.exit(f"The benchmark cannot run: {error}.")

@@ -2,24 +2,34 @@
 
 import base64
 import gzip
+import itertools
 import random
 import re
 import subprocess
 import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import lance
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from . import cached
 from .measure import Unusable
 
 INDEX, TEXT = "gcide.index", "gcide.dict.dz"
 INSTALLED = Path("/usr/share/dictd")
 # Pronunciations, source credits and cross-reference braces are not prose.
 MARKUP = re.compile(r"\\[^\\]{1,120}\\|\[[^][]*(?:Webster|WordNet|PJC|Century)[^][]*\]|[{}]")
+# What Lance's default tokenizer takes for a word.
+WORD = re.compile(r"[^\W_]+")
+QUERY_WORD = re.compile(r"\b[a-z]{3,}\b")
 FILES = 8
+MOST_FILE_ROWS = 125_000
 QUERIES = 60
 COMMON_WORDS = ["one who", "used make", "from which", "having form", "see also", "act state"]
 
@@ -66,18 +76,38 @@ def documents(source: pa.Array, first: int, count: int) -> pa.Table:
 
 
 def parquet(source: pa.Array, rows: int, cache: Path) -> Path:
-    folder = cache / f"gcide-{rows}"
-    if not folder.exists():
-        # An interrupted run must not leave half a corpus for the next.
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            partial = Path(scratch, "corpus")
-            partial.mkdir()
-            for part in range(FILES):
-                first, end = rows * part // FILES, rows * (part + 1) // FILES
-                table = documents(source, first, end - first)
-                pq.write_table(table, partial / f"{part}.parquet", row_group_size=32_768)
-            partial.rename(folder)
-    return folder
+    """Only two files are in memory at a time, at any size."""
+    files = max(FILES, -(-rows // MOST_FILE_ROWS))
+
+    def fill(folder: Path) -> None:
+        def write(part: int) -> None:
+            first, end = rows * part // files, rows * (part + 1) // files
+            table = documents(source, first, end - first)
+            pq.write_table(table, folder / f"{part}.parquet", row_group_size=32_768)
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(write, range(files)))
+
+    return cached.folder(cache / f"gcide-{rows}", fill)
+
+
+def batches(folder: Path) -> Iterator[pa.RecordBatch]:
+    """The corpus in the order of its ids."""
+    for path in sorted(folder.glob("*.parquet"), key=lambda path: int(path.stem)):
+        yield from pq.ParquetFile(path).iter_batches()
+
+
+def terms(text: str) -> list[str]:
+    return [token.text for token in lance.tokenize(text)]
+
+
+def neighbours(source: pa.Array, rng: random.Random, length: int, word: re.Pattern[str]) -> str | None:
+    """Words in a row from a random entry, unless it is too short."""
+    words = word.findall(source[rng.randrange(len(source))].as_py())
+    if len(words) < length:
+        return None
+    start = rng.randrange(len(words) - length + 1)
+    return " ".join(words[start : start + length])
 
 
 def queries(source: pa.Array) -> list[str]:
@@ -85,8 +115,30 @@ def queries(source: pa.Array) -> list[str]:
     rng, found = random.Random(0), list(COMMON_WORDS)
     while len(found) < QUERIES:
         length = 10 if len(found) % 10 == 0 else rng.choice([2, 3])
-        words = re.findall(r"\b[a-z]{3,}\b", source[rng.randrange(len(source))].as_py())
-        if len(words) >= length:
-            start = rng.randrange(len(words) - length + 1)
-            found.append(" ".join(words[start : start + length]))
+        if query := neighbours(source, rng, length, QUERY_WORD):
+            found.append(query)
     return found
+
+
+def questions(source: pa.Array) -> Iterator[str]:
+    """The mix of `queries` without end. No two have the same terms, so no cache of results could help."""
+    rng, seen = random.Random(1), {frozenset[str]()}
+    counts = Counter(word for entry in source[::10].to_pylist() for word in QUERY_WORD.findall(entry))
+    common = [word for word, _ in counts.most_common(150)]
+    for turn in itertools.cycle(range(10)):
+        length, query = 10 if turn == 0 else rng.choice([2, 3]), None
+        while not query:
+            query = (
+                " ".join(rng.sample(common, 2)) if turn == 5 else neighbours(source, rng, length, QUERY_WORD)
+            )
+        if (key := frozenset(terms(query))) not in seen:
+            seen.add(key)
+            yield query
+
+
+def phrases(source: pa.Array) -> Iterator[str]:
+    """Two or three words with none left out between them, so that an entry has the phrase."""
+    rng = random.Random(2)
+    while True:
+        if phrase := neighbours(source, rng, rng.choice([2, 3]), WORD):
+            yield phrase

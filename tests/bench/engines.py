@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import lance
-from lance.query import MatchQuery
+from lance.query import FullTextOperator, FullTextQuery, MatchQuery, PhraseQuery
 from pyspark.sql import SparkSession
 
 import launch
@@ -78,6 +78,13 @@ class Lancet:
         return int(self.spark.sql(f"SELECT count(*) {self.matching(query)}").collect()[0][0])
 
 
+def pylance_query(query: str, kind: str) -> FullTextQuery:
+    if kind == "phrase":
+        return PhraseQuery(query, "body")
+    operator = FullTextOperator.AND if kind == "intersection" else FullTextOperator.OR
+    return MatchQuery(query, "body", operator=operator)
+
+
 class Pylance:
     def __init__(self, path: Path) -> None:
         self.dataset = lance.dataset(path)
@@ -85,9 +92,9 @@ class Pylance:
     def build(self) -> None:
         self.dataset.create_scalar_index("body", "INVERTED", name=INDEX, with_position=True, replace=True)
 
-    def top(self, query: str) -> Ranking:
-        found = self.dataset.to_table(["id", "_score"], full_text_query=MatchQuery(query, "body"), limit=10)
+    def top(self, query: str, kind: str = "union") -> Ranking:
+        found = self.dataset.to_table(["id", "_score"], full_text_query=pylance_query(query, kind), limit=10)
         return [(row["id"], row["_score"]) for row in found.to_pylist()]
 
-    def count(self, query: str) -> int:
-        return self.dataset.to_table(["_score"], full_text_query=MatchQuery(query, "body")).num_rows
+    def count(self, query: str, kind: str = "union") -> int:
+        return self.dataset.to_table(["_score"], full_text_query=pylance_query(query, kind)).num_rows

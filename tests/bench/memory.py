@@ -2,9 +2,10 @@
 
 import multiprocessing
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import lance
 import pyarrow as pa
@@ -18,6 +19,7 @@ from .workspace import Workspace
 
 BUDGET_MIB = 1024
 HEAP_MIB = 512
+SETTINGS = {"spark.driver.memory": f"{HEAP_MIB}m", "spark.lancet.memory": f"{BUDGET_MIB}m"}
 BATCH_ROWS = 10_000
 FRAGMENTS = 16
 
@@ -27,10 +29,15 @@ def peak_resident_bytes(pid: int) -> int:
     return int(kibibytes) << 10
 
 
+def apart(work: Callable[..., Any], *args: Any) -> Any:
+    """In a new process, because PySpark keeps one JVM for each."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *args).result()
+
+
 def build(folder: Path, path: Path, query: str) -> tuple[float, int, int, int]:
     """The time, the peak memory before and after, and the query's count."""
-    settings = {"spark.driver.memory": f"{HEAP_MIB}m", "spark.lancet.memory": f"{BUDGET_MIB}m"}
-    with engines.start(folder, settings) as spark:
+    with engines.start(folder, SETTINGS) as spark:
         table, pid = Lancet.at(spark, path), engines.jvm_pid(spark)
         spark.table(table.name).limit(1).collect()
         before = peak_resident_bytes(pid)
@@ -48,9 +55,7 @@ def run(work: Workspace) -> Iterator[Figure]:
     reader = pa.RecordBatchReader.from_batches(corpus.documents(entries, 0, 1).schema, batches)
     lance.write_dataset(reader, path, max_rows_per_file=-(-rows // FRAGMENTS))
 
-    # PySpark keeps one JVM for each Python process.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, before, peak, count = pool.submit(build, work.new_path(""), path, query).result()
+    seconds, before, peak, count = apart(build, work.new_path(""), path, query)
     check(f"count of {query!r}", count, Pylance(path).count(query))
     yield Figure(
         f"Peak resident memory, build over {work.options.memory_gb:g} GB of text",

@@ -1,29 +1,32 @@
-"""The figures as Markdown and as JSON."""
+"""The figures as Markdown."""
 
-import json
 import os
 import platform
 import re
-from dataclasses import asdict
 from pathlib import Path
 
 import lance
 import pyspark
 
 from .measure import Figure
+from .results import Outcome
 
-HEADER = ["Work", "Ours", "Peer", "Peer's", "Ratio", "Target", "Result", "Notes"]
+HEADER = ["Section", "Work", "Ours", "Peer", "Peer's", "Ratio", "Target", "Result", "Notes"]
 RESULTS = {True: "met", False: "missed", None: ""}
 
 
 def amount(value: float, unit: str) -> str:
     if unit == "s":
+        if value < 0.001:
+            return f"{value * 1e6:.1f} µs"
         return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.1f} ms"
-    return f"{value / 2**20:,.0f} MiB" if unit == "B" else f"{value:.3f}"
+    if unit == "B":
+        return f"{value / 2**20:,.0f} MiB" if value >= 10 << 20 else f"{value / 2**10:,.0f} KiB"
+    return f"{value:.3f}"
 
 
 def ratio(figure: Figure) -> str:
-    return f"{figure.ratio:.{3 if figure.ratio < 0.1 else 2}f}"
+    return f"{figure.ratio:#.2g}" if figure.ratio < 0.1 else f"{figure.ratio:.2f}"
 
 
 def setting(rows: int) -> str:
@@ -51,12 +54,10 @@ def cells(figure: Figure) -> list[str]:
     ]
 
 
-def markdown(figures: list[Figure]) -> str:
-    lines = [HEADER, ["---"] * len(HEADER), *map(cells, figures)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def save(path: Path, figures: list[Figure], setting: str, failed: list[str]) -> None:
-    records = [asdict(figure) | {"ratio": figure.ratio, "met": figure.met} for figure in figures]
-    path.parent.mkdir(exist_ok=True, parents=True)
-    path.write_text(json.dumps({"setting": setting, "figures": records, "failed": failed}, indent=2) + "\n")
+def markdown(outcomes: dict[str, Outcome]) -> str:
+    """Each row names its section, and the last lines say when each section ran."""
+    rows = [[name, *cells(figure)] for name, outcome in outcomes.items() for figure in outcome.figures]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in [HEADER, ["---"] * len(HEADER), *rows])
+    remarks = [remark for outcome in outcomes.values() for remark in outcome.remarks]
+    runs = [f"- {name}: {one.started}{', failed' if one.failed else ''}" for name, one in outcomes.items()]
+    return "\n\n".join([table, *remarks, "\n".join(runs)])

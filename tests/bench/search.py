@@ -1,6 +1,7 @@
 """Top 10 and COUNT, through Spark SQL. A time is the median over all queries."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from statistics import median
 
 from .engines import Lancet, Pylance
@@ -10,6 +11,15 @@ from .workspace import Workspace
 
 KINDS = {"Top 10 with `_score`": "top", "COUNT": "count"}
 EXECUTION = "spark.lancet.search.execution"
+
+
+@contextmanager
+def routed(work: Workspace, route: str) -> Iterator[None]:
+    work.spark.conf.set(EXECUTION, route)
+    try:
+        yield
+    finally:
+        work.spark.conf.unset(EXECUTION)
 
 
 def compare(
@@ -33,7 +43,7 @@ def first_run(ours: Samples) -> str:
 
 def beside_a_job(work: Workspace, table: Lancet, label: str, passes: int, target: float) -> Iterator[Figure]:
     for kind, method in KINDS.items():
-        ours, pylance, job = compare(work, method, table, work.pylance[0], passes, with_job=True)
+        ours, pylance, job = compare(work, method, table, work.peer, passes, with_job=True)
         note = f"{first_run(ours)}; pylance without Spark {amount(pylance.median, 's')}"
         yield Figure(
             kind + label, ours.median, "a Spark job of one trivial task", job.median, target, note=note
@@ -53,14 +63,9 @@ def clean(work: Workspace) -> Iterator[Figure]:
 
 
 def distributed(work: Workspace) -> Iterator[Figure]:
-    table = work.load_corpus()
-    table.build("num_segments = 4")
-    check("segments", table.describe_index()["num_segments"], 4)
-    work.spark.conf.set(EXECUTION, "distributed")
-    try:
+    table = work.four_segments
+    with routed(work, "distributed"):
         yield from beside_a_job(work, table, ", distributed on four segments", passes=1, target=3)
-    finally:
-        work.spark.conf.unset(EXECUTION)
 
 
 def deleted(work: Workspace) -> Iterator[Figure]:

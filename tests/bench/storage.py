@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from functools import partial
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from .measure import Figure, check, race
 from .workspace import Workspace
@@ -15,6 +15,10 @@ SCANS = 5
 
 def digest(frame: DataFrame) -> tuple[int, ...]:
     return tuple(frame.selectExpr("count(*)", "bit_xor(xxhash64(id, body))").collect()[0])
+
+
+def read_all(spark: SparkSession, name: str) -> tuple[int, ...]:
+    return tuple(spark.sql(f"SELECT count(*), sum(octet_length(body)) FROM {name}").collect()[0])
 
 
 def write(work: Workspace) -> Iterator[Figure]:
@@ -32,7 +36,7 @@ def write(work: Workspace) -> Iterator[Figure]:
 
 def scan(work: Workspace) -> Iterator[Figure]:
     def read(name: str, _turn: int) -> tuple[int, ...]:
-        return tuple(work.spark.sql(f"SELECT count(*), sum(octet_length(body)) FROM {name}").collect()[0])
+        return read_all(work.spark, name)
 
     table = work.load(work.parquet)
     work.parquet.createOrReplaceTempView("corpus")

@@ -6,11 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import lance
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
-from . import corpus, engines
+from . import cached, corpus, engines
 from .engines import Lancet, Pylance
 from .measure import check, timed
 
@@ -50,9 +51,12 @@ class Workspace:
         return corpus.queries(self.entries)
 
     @cached_property
+    def corpus_folder(self) -> Path:
+        return corpus.parquet(self.entries, self.rows, self.cache)
+
+    @cached_property
     def parquet(self) -> DataFrame:
-        folder = corpus.parquet(self.entries, self.rows, self.cache)
-        return self.spark.read.parquet(str(folder))
+        return self.spark.read.parquet(str(self.corpus_folder))
 
     def frame(self, table: pa.Table) -> DataFrame:
         path = self.new_path(".parquet")
@@ -85,6 +89,25 @@ class Workspace:
         Pylance(self.warm_up_table().path).build()
         table = Pylance(self.load_corpus().path)
         return table, timed(table.build)[0]
+
+    @cached_property
+    def peer(self) -> Pylance:
+        """For searches: a table that pylance wrote and indexed, perhaps in an earlier run."""
+
+        def fill(path: Path) -> None:
+            schema = corpus.documents(self.entries, 0, 1).schema
+            rows = pa.RecordBatchReader.from_batches(schema, corpus.batches(self.corpus_folder))
+            lance.write_dataset(rows, path, max_rows_per_file=-(-self.rows // corpus.FILES))
+            Pylance(path).build()
+
+        return Pylance(cached.folder(self.cache / f"pylance-{lance.__version__}-{self.rows}", fill))
+
+    @cached_property
+    def four_segments(self) -> Lancet:
+        table = self.load_corpus()
+        table.build("num_segments = 4")
+        check("segments", table.describe_index()["num_segments"], 4)
+        return table
 
     @cached_property
     def appended(self) -> Lancet:
