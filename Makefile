@@ -1,11 +1,15 @@
 # Everything that is downloaded or slow to build lives in CACHE, so that checkouts share it.
 CACHE ?= $(HOME)/.cache/lancet
 PYTHON ?= python3
-PROFILE ?= $(if $(filter jar bench install,$(MAKECMDGOALS)),release,dev)
+PROFILE ?= $(if $(filter library jar bench install,$(MAKECMDGOALS)),release,dev)
 SPARK ?= 3.5.10
 SPARKS := 3.4.4 3.5.10 4.0.5 4.1.4
 # `make test` runs the whole SQL suite on these, and the tests marked `core` on the others.
 FULL_SPARKS ?= 3.5.10
+SCALA_2_13_SPARKS := 3.4.3_2.13 3.5.10_2.13
+# Where the jar goes, and the folders from which it takes a library for each platform.
+DIST ?= dist
+LIBRARIES ?= build/libraries
 
 export CARGO_TARGET_DIR := $(CACHE)/target
 export PROTOC := $(CACHE)/tools/bin/protoc
@@ -25,8 +29,9 @@ ifeq ($(PROFILE),dev)
 else ifneq ($(PROFILE),release)
   $(error PROFILE must be dev or release, not '$(PROFILE)')
 else ifeq ($(OS),linux)
-  # Zig links against glibc 2.26, which EMR 6 has.
-  CARGO_BUILD := cargo zigbuild --release --target $(ARCH)-unknown-linux-gnu.2.26
+  # Zig links against the glibc that EMR 6 has.
+  GLIBC := 2.26
+  CARGO_BUILD := cargo zigbuild --release --target $(ARCH)-unknown-linux-gnu.$(GLIBC)
   LIBRARY := $(CARGO_TARGET_DIR)/$(ARCH)-unknown-linux-gnu/release/$(LIBRARY_NAME)
 else
   CARGO_BUILD := cargo build --release
@@ -42,42 +47,72 @@ spark_home = $(CACHE)/spark/$(1)/pyspark
 with_spark = PYTHONPATH=$(CACHE)/spark/$(1):tests SPARK_HOME=$(call spark_home,$(1)) \
 	PYSPARK_PYTHON=$(VENV)/python LANCET_CACHE=$(CACHE)
 with_build = LANCET_JAR=$(abspath $(CLASSES)) LANCET_LIBRARY=$(LIBRARY)
+# Copies the jars of a profile of ci/test-jars.xml into a folder.
+fetch_jars = $(MVN) --file ci/test-jars.xml -P$(1) -DoutputDirectory=$(2) -DincludeScope=runtime \
+	org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 
-.PHONY: demo test test-all test-rust test-sql jar install bench lint format native tools python check
+.PHONY: demo test test-all test-rust test-sql test-jar sql-tools neighbours library assemble jar install \
+	internals bench lint format native tools python check
 .NOTPARALLEL:
 
 demo: native $(CLASSES) python $(call spark_home,$(SPARK))
 	@$(call with_spark,$(SPARK)) $(with_build) $(VENV)/python tests/demo.py
 
-test: test-rust $(foreach version,$(SPARKS),test-sql-$(version))
+test: test-rust sql-tools $(foreach version,$(SPARKS),$(call spark_home,$(version)))
+	@ci/two-at-a-time $(addprefix suite-,$(FULL_SPARKS) $(filter-out $(FULL_SPARKS),$(SPARKS)))
 
-test-all:
-	$(MAKE) test FULL_SPARKS="$(SPARKS)"
+test-all: neighbours
+	$(MAKE) test SLOW=1 FULL_SPARKS="$(SPARKS)" SPARKS="$(SPARKS) $(SCALA_2_13_SPARKS)"
 
 test-rust: tools
 	cargo test --workspace --locked
 
 test-sql: test-sql-$(SPARK)
 
-test-sql-%: native $(CLASSES) python $(call spark_home,%)
-	$(call with_spark,$*) $(with_build) $(VENV)/python -m pytest \
-		$(if $(filter $*,$(FULL_SPARKS))$(TESTS),,-m core) $(TESTS)
+test-sql-%: sql-tools $(if $(SLOW)$(findstring neighbours,$(TESTS)),neighbours) $(call spark_home,%)
+	@$(MAKE) --no-print-directory suite-$*
 
-jar: native $(CLASSES)
-	rm -rf build/jar && mkdir -p build/jar/io/lancet/jni/$(OS)-$(ARCH) build/jar/META-INF dist
-	cp $(LIBRARY) build/jar/io/lancet/jni/$(OS)-$(ARCH)/
-	$(if $(OTHER_LIBRARIES),cp -R $(OTHER_LIBRARIES)/. build/jar/io/lancet/jni/)
-	$(if $(filter linux-release,$(OS)-$(PROFILE)),ci/check-glibc $(LIBRARY))
-	cp LICENSE build/jar/META-INF/ && cp $(CLASSES) build/lancet-spark.jar
-	jar uf build/lancet-spark.jar -C build/jar . && mv build/lancet-spark.jar dist/
+# Runs the main job on the jar that is in DIST, with the library inside it.
+test-jar: python $(call spark_home,$(SPARK))
+	$(call with_spark,$(SPARK)) LANCET_JAR=$(abspath $(DIST)/lancet-spark.jar) \
+		$(VENV)/python -m pytest tests/sql/test_main_job.py
+
+sql-tools: native $(CLASSES) python
+
+# It builds nothing, so two can run at once. The tests' JVMs end before an optimising compiler pays off.
+suite-%:
+	$(call with_spark,$*) $(with_build) SPARK_SUBMIT_OPTS=-XX:TieredStopAtLevel=1 $(VENV)/python -m pytest \
+		$(or $(TESTS),-m '$(if $(filter $*,$(FULL_SPARKS)),$(if $(SLOW),,not slow),core and not slow)')
+
+# Records which of Spark's internal classes the jar uses. A test holds the jar to that list.
+internals: $(CLASSES)
+	$(PYTHON) tests/sql/classfiles.py $(CLASSES) > tests/sql/spark_internals.txt
+
+library: native
+	mkdir -p $(LIBRARIES)/$(OS)-$(ARCH)
+	strip $(if $(filter darwin,$(OS)),-x) -o $(LIBRARIES)/$(OS)-$(ARCH)/$(LIBRARY_NAME) $(LIBRARY)
+	$(if $(filter linux,$(OS)),ci/check-library $(LIBRARIES)/$(OS)-$(ARCH)/$(LIBRARY_NAME) $(GLIBC))
+
+# Joins the classes and whatever libraries there are, which other machines may have built.
+assemble: $(CLASSES)
+	rm -rf $(DIST)/partial && mkdir -p $(DIST)/partial/files/io/lancet $(DIST)/partial/files/META-INF
+	cp -R $(LIBRARIES) $(DIST)/partial/files/io/lancet/jni && cp LICENSE $(DIST)/partial/files/META-INF/
+	cp $(CLASSES) $(DIST)/partial/lancet-spark.jar && jar uf $(DIST)/partial/lancet-spark.jar -C $(DIST)/partial/files .
+	mv $(DIST)/partial/lancet-spark.jar $(DIST)/ && rm -r $(DIST)/partial
+
+jar: library assemble
 
 install: jar
 	$(MVN) org.apache.maven.plugins:maven-install-plugin:3.1.4:install-file --non-recursive \
-		-Dfile=dist/lancet-spark.jar -DpomFile=bundle/published-pom.xml
+		-Dfile=$(DIST)/lancet-spark.jar -DpomFile=bundle/published-pom.xml $(MAVEN_FLAGS)
+
+# Cargo puts a hash in the name of a benchmark's program, and tells it only in its JSON messages.
+LANCET_CORE_BENCH ?= $$($(CARGO_BUILD) --workspace --locked --bench search \
+	--message-format json-render-diagnostics | sed -n 's|.*"executable":"\([^"]*/search-[^"/]*\)".*|\1|p')
 
 bench: jar python $(call spark_home,$(SPARK))
 	$(call with_spark,$(SPARK)) LANCET_JAR=$(abspath dist/lancet-spark.jar) \
-		$(VENV)/python -m bench $(BENCH)
+		LANCET_CORE_BENCH="$(LANCET_CORE_BENCH)" $(VENV)/python -m bench $(BENCH)
 
 lint: tools python $(call spark_home,$(SPARK))
 	cargo fmt --all --check
@@ -111,7 +146,22 @@ tools: check
 python: check
 	@ci/environment $(PYTHON) $(CACHE)/venv tests/requirements.txt
 
-.PRECIOUS: $(call spark_home,%)
+neighbours: $(CACHE)/neighbours/3.5.10 $(CACHE)/neighbours/4.1.4
+
+$(CACHE)/neighbours/%: | check
+	$(call fetch_jars,neighbours-$*,$@.partial) -DincludeGroupIds=io.delta,io.unitycatalog,org.apache.iceberg
+	mv $@.partial $@
+
+.PRECIOUS: $(call spark_home,%) $(call spark_home,%_2.13)
+
+# PyPI has only the Scala 2.12 builds of Spark 3, so this swaps their jars.
+$(call spark_home,%_2.13): | python
+	rm -rf $(CACHE)/spark/$*_2.13.partial $(CACHE)/spark/$*_2.13
+	$(VENV)/pip install --quiet --target $(CACHE)/spark/$*_2.13.partial pyspark==$*
+	rm -r $(CACHE)/spark/$*_2.13.partial/pyspark/jars
+	$(call fetch_jars,scala-2.13,$(CACHE)/spark/$*_2.13.partial/pyspark/jars) -Dspark.version=$*
+	mv $(CACHE)/spark/$*_2.13.partial $(CACHE)/spark/$*_2.13
+
 $(call spark_home,%): | python
 	rm -rf $(CACHE)/spark/$*.partial $(CACHE)/spark/$*
 	$(VENV)/pip install --quiet --target $(CACHE)/spark/$*.partial pyspark==$*
