@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import threading
 
 import pytest
 from proxy import (
@@ -14,6 +15,7 @@ from proxy import (
     cut_in_body,
     delay,
     internal_error,
+    relay,
     throttle,
 )
 from support import bm25, close_to, corpus
@@ -135,3 +137,24 @@ def test_listing_indexes_reads_no_postings(db):
     assert db.proxy.count(postings) == 0
     assert db.ids("lance_match(body, 'fox')") == sorted(bm25(DOCUMENTS, "fox"))
     assert db.proxy.count(postings) > 0
+
+
+@pytest.mark.parametrize("files", [r"GET \S*/_deletions/", READ_INDEX + r"\S*tokens\.lance"])
+@pytest.mark.parametrize("select", ["count(*)", "id"])
+def test_independent_reads_overlap(db, files, select):
+    db.load(DOCUMENTS, fragments=3)
+    db.index("num_segments = 3" if "tokens" in files else "num_segments = 1")
+    db.dataset().delete("id % 10 = 0")
+    together = threading.Barrier(3, timeout=20)
+
+    def wait_for_the_others(exchange):
+        with contextlib.suppress(threading.BrokenBarrierError):
+            together.wait()
+        relay(exchange)
+
+    held = db.proxy.inject(wait_for_the_others, files, times=3)
+    order = " ORDER BY _score DESC LIMIT 1000" if select == "id" else ""
+    rows = db(f"SELECT {select} FROM {{t}} WHERE lance_match(body, 'fox elm'){order}")
+    expected = bm25([row for row in DOCUMENTS if row[0] % 10], "fox elm")
+    assert sorted(rows) == ([(i,) for i in sorted(expected)] if order else [(len(expected),)])
+    assert len(held.hits) == 3 and not together.broken

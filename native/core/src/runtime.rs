@@ -3,6 +3,7 @@
 use std::future::Future;
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use lance::session::Session;
 use log4rs::append::console::{ConsoleAppender, Target};
 use log4rs::config::{Appender, Config, Logger, Root};
@@ -17,6 +18,7 @@ use crate::{Error, Result, proto};
 
 /// Lance's futures are deep, above all when unoptimised. Untouched stack costs no memory.
 const STACK_BYTES: usize = 16 << 20;
+const OVERLAPPED_READS: usize = 32;
 
 pub struct Runtime {
     pub tokio: tokio::runtime::Runtime,
@@ -114,4 +116,9 @@ pub async fn spawned<T: Send + 'static>(work: impl Future<Output = Result<T>> + 
     let mut set = JoinSet::new();
     set.spawn(work);
     set.join_next().await.ok_or_else(|| Error::internal("a spawned task vanished"))??
+}
+
+/// Waits for independent reads side by side, and gives their results in order.
+pub async fn overlapped<T>(reads: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    stream::iter(reads).buffered(OVERLAPPED_READS).try_collect().await
 }

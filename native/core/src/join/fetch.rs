@@ -12,7 +12,7 @@ use crate::call::Port;
 use crate::error::required;
 use crate::proto::sql_type::Kind;
 use crate::proto::{Field, JoinSpec};
-use crate::scan::{Program, Shape, batch, output_schema};
+use crate::scan::{Program, Shape, batch, output_schema, selection};
 use crate::search::Top;
 
 /// Bounds a batch of the result, in which one large row may stand many times.
@@ -42,8 +42,7 @@ pub async fn emit(program: &Program, spec: &JoinSpec, tops: &[Top], port: &Port)
         [Field::new("query", Kind::Int), Field::new("measure", Kind::Float), Field::new("rank", Kind::Int)];
     let schema = output_schema(&[&spec.columns[..], &added].concat())?;
     let addresses: RoaringTreemap = wins.iter().map(|win| win.address).collect();
-    let selection = addresses.bitmaps().map(|(fragment, rows)| (fragment, rows.clone())).collect();
-    let mut batches = program.fetcher.fetch(&spec.columns, selection).await?;
+    let mut batches = program.fetcher.fetch(&spec.columns, selection(&addresses)).await?;
     let mut rest = wins.as_slice();
     while let Some(fetched) = batches.try_next().await? {
         let Some(last) = fetched.addresses.last() else { continue };

@@ -46,7 +46,7 @@ pub async fn plan(mut spec: JoinSpec, port: &Port) -> Result<JoinPlan> {
             gather: request(Kind::Merge, &[])?,
         })
     };
-    // An index that is small enough for the driver fits every executor, and needs no shuffles.
+    // An index that is small enough for the driver fits every executor, so one task can take a batch through all steps.
     let whole = parts.len() < 2 || program.route() == Route::Driver;
     let (rounds, fetch, route) = if whole {
         (Vec::new(), request(Kind::Whole, &parts)?, "split by queries".to_string())

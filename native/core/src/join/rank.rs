@@ -20,7 +20,9 @@ pub async fn rank(
     let mut tops: Vec<_> = queries.iter().map(|_| Top::new(*k, false)).collect();
     let allowed = allowed(spec)?;
     let mut with_vectors = RoaringTreemap::new();
-    for slice in parts.iter().flat_map(|part| &part.slices) {
+    let slices: Vec<_> = parts.iter().flat_map(|part| &part.slices).copied().collect();
+    program.searcher.read_ahead(&slices).await?;
+    for slice in &slices {
         let mut rows = live_rows(&program.fetcher, *slice).await?;
         if let Some(allowed) = &allowed {
             let own = allowed.bitmaps().filter(|(id, _)| *id == slice.fragment).flat_map(|(_, rows)| rows);

@@ -17,7 +17,7 @@ use self::distance::Vectors;
 use crate::error::required;
 use crate::options::Options;
 use crate::proto;
-use crate::scan::Fetcher;
+use crate::scan::{Fetcher, selection};
 use crate::search::{Source, Top};
 use crate::table::{Column, Snapshot};
 use crate::{Error, Result};
@@ -134,8 +134,7 @@ impl Nearest {
         mut visit: impl FnMut(u64, Option<&[f32]>) -> Result<()>,
     ) -> Result<()> {
         let column = &self.source.column;
-        let selection = rows.bitmaps().map(|(fragment, rows)| (fragment, rows.clone())).collect();
-        let mut batches = fetcher.fetch(std::slice::from_ref(&column.root), selection).await?;
+        let mut batches = fetcher.fetch(std::slice::from_ref(&column.root), selection(rows)).await?;
         while let Some(batch) = batches.try_next().await? {
             let vectors = Vectors::of(&column.values(&batch.columns[0])?)?;
             for (row, address) in batch.addresses.iter().enumerate() {

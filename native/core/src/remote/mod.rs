@@ -38,11 +38,16 @@ impl Weigh for Refusal {
     }
 }
 
+async fn recent_refusal(table: &TableRef) -> Result<Option<Arc<Refusal>>> {
+    let refusal = runtime()?.cache.get::<Refusal>(storage::access_key(table)).await;
+    Ok(refusal.filter(|refusal| refusal.at.elapsed() < RETRY_AFTER))
+}
+
 /// The latest version of a table, unless its files were just found to be out of reach.
 pub async fn open(table: &TableRef) -> Result<Arc<Snapshot>> {
-    match runtime()?.cache.get::<Refusal>(storage::access_key(table)).await {
-        Some(refusal) if refusal.at.elapsed() < RETRY_AFTER => Err(refusal.cause.clone()),
-        _ => Snapshot::latest(table).await,
+    match recent_refusal(table).await? {
+        Some(refusal) => Err(refusal.cause.clone()),
+        None => Snapshot::latest(table).await,
     }
 }
 
@@ -68,9 +73,9 @@ pub async fn describe(
             return Err(cause);
         }
     };
-    let (cache, key) = (&runtime()?.cache, storage::access_key(&table));
-    if cache.get::<Refusal>(key).await.is_none_or(|refusal| refusal.at.elapsed() >= RETRY_AFTER) {
-        cache.put(key, Arc::new(Refusal { cause: cause.clone(), at: Instant::now() })).await;
+    if recent_refusal(&table).await?.is_none() {
+        let refusal = Refusal { cause: cause.clone(), at: Instant::now() };
+        runtime()?.cache.put(storage::access_key(&table), Arc::new(refusal)).await;
     }
     Ok(TableInfo {
         location: storage::printable(&table.uri),

@@ -11,7 +11,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lance::dataset::scanner::{RowAddrTreeMap, Scanner};
 use lance_core::datatypes::{BlobHandling, Field as StoredField, Schema};
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 use crate::error::required;
 use crate::metrics::Metrics;
@@ -41,6 +41,10 @@ pub struct Fetched {
 
 /// Offsets of rows in each of some fragments.
 pub type Selection = Vec<(u32, RoaringBitmap)>;
+
+pub fn selection(addresses: &RoaringTreemap) -> Selection {
+    addresses.bitmaps().map(|(fragment, rows)| (fragment, rows.clone())).collect()
+}
 
 impl Fetcher {
     pub fn new(snapshot: Arc<Snapshot>, metrics: Arc<Metrics>) -> Self {

@@ -16,7 +16,7 @@ use fixedbitset::FixedBitSet;
 use roaring::RoaringBitmap;
 
 pub use self::explain::{indexes, warnings};
-pub use self::fetch::{Fetcher, addresses_of, arrange};
+pub use self::fetch::{Fetcher, addresses_of, arrange, selection};
 pub use self::filter::essential;
 pub use self::plan::plan;
 pub use self::prepare::{collect_statistics, count_rows, expand, on_parts, prepare, rank_rows};

@@ -93,6 +93,7 @@ pub async fn count_rows(task: ReadScan, port: &Port) -> Result<Prepared> {
         count = program.searcher.count(leaf, &program.slices).await?;
         port.metrics.rows_matched.add(count);
     } else {
+        program.searcher.read_ahead(&program.slices).await?;
         for slice in &program.slices {
             count += program.select(*slice).await?.1.count_ones(..) as u64;
         }

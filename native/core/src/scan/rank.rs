@@ -23,6 +23,7 @@ const GROWTH: usize = 8;
 const MAX_CANDIDATES: usize = 8192;
 
 pub async fn best(program: &Program, k: usize, measure: &Measure, keep_tie: bool) -> Result<Top> {
+    program.searcher.read_ahead(&program.slices).await?;
     if let Measure::Score(leaves) = measure {
         return by_score(program, k, leaves, keep_tie).await;
     }

@@ -7,12 +7,14 @@ use fixedbitset::FixedBitSet;
 use tokio::sync::OnceCell;
 
 use super::coverage::Coverage;
+use super::pattern::Pattern;
 use super::postings::Words;
 use super::query::{Clause, Query};
-use super::segment::{Segment, SegmentWords};
+use super::segment::{Counted, Segment, SegmentWords};
 use super::statistics::{self, Weights};
 use super::{SliceSearch, text};
 use crate::proto::{FtsGlobalStatistics, LocalStatistics, ScanPart, Slice, local_statistics};
+use crate::runtime::overlapped;
 use crate::scan::{Fetcher, live_rows};
 use crate::table::Column;
 use crate::{Error, Result};
@@ -70,10 +72,7 @@ impl Searcher {
 
     /// Counts `parts`, which must be the whole table, and scores by those statistics from now on.
     pub async fn count_all(&mut self, parts: &[ScanPart]) -> Result<()> {
-        let mut shares = Vec::with_capacity(parts.len());
-        for part in parts {
-            shares.push(self.statistics(&part.slices).await?);
-        }
+        let shares = overlapped(parts.iter().map(|part| self.statistics(&part.slices)).collect()).await?;
         self.adopt(&self.combine(shares))
     }
 
@@ -102,17 +101,34 @@ impl Searcher {
         .await
     }
 
+    async fn segment_words(&self, corpus: usize, number: usize) -> Result<Option<&SegmentWords>> {
+        let open = || {
+            Box::pin(async {
+                let Some(segment) = self.segment(corpus, number).await? else { return Result::Ok(None) };
+                self.fetcher.metrics.segments_searched.add(1);
+                segment.words(&self.query.corpora[corpus].patterns).await.map(Some)
+            })
+        };
+        Ok(self.opened[corpus][number].get_or_try_init(open).await?.as_ref())
+    }
+
+    /// Reads the postings and the deletions of `slices` side by side, and not as each is needed.
+    pub async fn read_ahead(&self, slices: &[Slice]) -> Result<()> {
+        let mut reads = Vec::new();
+        for (corpus, source) in self.sources.iter().enumerate() {
+            let segments: BTreeSet<_> =
+                slices.iter().filter_map(|slice| source.coverage.segment_of(slice.fragment)).collect();
+            reads.extend(segments.into_iter().map(|number| self.segment_words(corpus, number)));
+        }
+        futures::try_join!(overlapped(reads), self.fetcher.snapshot.read_deletions(slices)).map(drop)
+    }
+
     async fn words(&self, corpus: usize, slice: Slice) -> Result<Words> {
         let (source, wanted) = (&self.sources[corpus], &self.query.corpora[corpus]);
         let mut indexed = None;
         if let Some(number) = source.coverage.segment_of(slice.fragment) {
-            let open = || async {
-                let Some(segment) = self.segment(corpus, number).await? else { return Result::Ok(None) };
-                self.fetcher.metrics.segments_searched.add(1);
-                segment.words(&wanted.patterns).await.map(Some)
-            };
-            let words = self.opened[corpus][number].get_or_try_init(open).await?;
-            indexed = words.as_ref().and_then(|words| words.in_fragment(slice.fragment));
+            let words = self.segment_words(corpus, number).await?;
+            indexed = words.and_then(|words| words.in_fragment(slice.fragment));
         }
         let mut words = match indexed {
             Some(words) => words,
@@ -134,12 +150,13 @@ impl Searcher {
         Ok(SliceSearch::new(self, slice, corpora))
     }
 
-    /// The segment whose documents are exactly the live rows of `slices`, with its totals.
-    async fn clean_segment(
+    /// The counts of a segment's dictionary, if its documents are exactly the live rows of `slices`.
+    async fn dictionary_counts(
         &self,
         corpus: usize,
+        patterns: &[Pattern],
         slices: &[Slice],
-    ) -> Result<Option<(Segment<'_>, (u64, u64))>> {
+    ) -> Result<Option<local_statistics::Corpus>> {
         let coverage = &self.sources[corpus].coverage;
         let Some(number) = slices.first().and_then(|slice| coverage.segment_of(slice.fragment)) else {
             return Ok(None);
@@ -151,7 +168,12 @@ impl Searcher {
             return Ok(None);
         }
         let Some(segment) = self.segment(corpus, number).await? else { return Ok(None) };
-        Ok(segment.totals_if_clean().await?.map(|totals| (segment, totals)))
+        let (totals, words) = futures::try_join!(segment.totals_if_clean(), segment.frequencies(patterns))?;
+        Ok(totals.map(|(document_count, token_count)| local_statistics::Corpus {
+            document_count,
+            token_count,
+            document_frequencies: words.into_iter().map(|word| (word.word, word.documents)).collect(),
+        }))
     }
 
     /// Whether each segment holds the live rows of the fragments that it covers, and nothing else.
@@ -175,6 +197,7 @@ impl Searcher {
         if let Some(count) = self.count_by_dictionary(leaf, slices).await? {
             return Ok(count);
         }
+        self.read_ahead(slices).await?;
         let mut count = 0;
         for slice in slices {
             tokio::task::consume_budget().await;
@@ -192,35 +215,46 @@ impl Searcher {
         if pattern.distance > 0 {
             return Ok(None);
         }
-        let Some((segment, _)) = self.clean_segment(*corpus, slices).await? else { return Ok(None) };
-        self.fetcher.metrics.segments_searched.add(1);
-        Ok(Some(segment.frequencies(std::slice::from_ref(pattern)).await?.values().sum()))
+        let counts = self.dictionary_counts(*corpus, std::slice::from_ref(pattern), slices).await?;
+        self.fetcher.metrics.segments_searched.add(counts.is_some().into());
+        Ok(counts.map(|counts| counts.document_frequencies.values().sum()))
     }
 
     pub async fn statistics(&self, slices: &[Slice]) -> Result<LocalStatistics> {
-        let mut corpora = Vec::new();
-        for (number, corpus) in self.query.corpora.iter().enumerate() {
-            let mut counts = local_statistics::Corpus::default();
-            match self.clean_segment(number, slices).await? {
-                Some((segment, totals)) => {
-                    (counts.document_count, counts.token_count) = totals;
-                    counts.document_frequencies =
-                        segment.frequencies(&corpus.patterns).await?.into_iter().collect();
-                }
-                None => {
-                    for slice in slices {
-                        count_live(
-                            &self.words(number, *slice).await?,
-                            &live_rows(&self.fetcher, *slice).await?,
-                            &mut counts,
-                        );
-                    }
-                }
-            }
+        let known = self.query.corpora.iter().enumerate();
+        let known = known.map(|(number, corpus)| self.dictionary_counts(number, &corpus.patterns, slices));
+        let (known, ()) =
+            futures::try_join!(overlapped(known.collect()), self.fetcher.snapshot.read_deletions(slices))?;
+        let mut corpora = Vec::with_capacity(known.len());
+        for (number, known) in known.into_iter().enumerate() {
+            let mut counts = match known {
+                Some(counts) => counts,
+                None => self.counts_by_postings(number, slices).await?,
+            };
             counts.document_frequencies.retain(|_, frequency| *frequency > 0);
             corpora.push(counts);
         }
         Ok(LocalStatistics { corpora })
+    }
+
+    async fn counts_by_postings(&self, corpus: usize, slices: &[Slice]) -> Result<local_statistics::Corpus> {
+        let mut counts = local_statistics::Corpus::default();
+        for slice in slices {
+            let words = self.words(corpus, *slice).await?;
+            count_live(&words, &live_rows(&self.fetcher, *slice).await?, &mut counts);
+        }
+        Ok(counts)
+    }
+
+    /// `None` if the segment is unusable.
+    async fn frequencies(
+        &self,
+        corpus: usize,
+        number: usize,
+        patterns: &[Pattern],
+    ) -> Result<Option<Vec<Counted>>> {
+        let Some(segment) = self.segment(corpus, number).await? else { return Ok(None) };
+        segment.frequencies(patterns).await.map(Some)
     }
 
     /// The share of rows that a search is likely to match, from the dictionaries alone.
@@ -232,14 +266,14 @@ impl Searcher {
             if coverage.covered_rows == 0 {
                 return Ok(None);
             }
-            let mut frequencies = vec![0; clause.terms.len()];
-            for number in 0..coverage.segments.len() {
-                let Some(segment) = self.segment(clause.corpus, number).await? else { return Ok(None) };
-                for (term, frequency) in clause.terms.iter().zip(&mut frequencies) {
-                    let pattern = &self.query.corpora[clause.corpus].patterns[term.pattern];
-                    *frequency +=
-                        segment.frequencies(std::slice::from_ref(pattern)).await?.values().sum::<u64>();
-                }
+            let all = &self.query.corpora[clause.corpus].patterns;
+            let patterns: Vec<_> = clause.terms.iter().map(|term| all[term.pattern].clone()).collect();
+            let reads =
+                (0..coverage.segments.len()).map(|number| self.frequencies(clause.corpus, number, &patterns));
+            let mut frequencies = vec![0; patterns.len()];
+            for words in overlapped(reads.collect()).await? {
+                let Some(words) = words else { return Ok(None) };
+                words.iter().for_each(|word| frequencies[word.pattern] += word.documents);
             }
             let rows = if leaf.options.all_terms {
                 frequencies.iter().copied().min().unwrap_or(0)

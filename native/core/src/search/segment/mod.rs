@@ -47,6 +47,13 @@ impl Weigh for Frequency {
     }
 }
 
+pub struct Counted {
+    /// The index of the pattern that stands for the word.
+    pub pattern: usize,
+    pub word: String,
+    pub documents: u64,
+}
+
 pub struct Segment<'a> {
     snapshot: &'a Snapshot,
     covering: &'a Covering,
@@ -154,9 +161,9 @@ impl<'a> Segment<'a> {
         Ok(words)
     }
 
-    /// How many documents, dead ones included, have each word that the patterns stand for. It reads
-    /// no postings.
-    pub async fn frequencies(&self, patterns: &[Pattern]) -> Result<HashMap<String, u64>> {
+    /// Each word that the patterns stand for, with the documents that have it, dead ones included.
+    /// It reads no postings.
+    pub async fn frequencies(&self, patterns: &[Pattern]) -> Result<Vec<Counted>> {
         let words = &self.expand_all(patterns).await?;
         let keys: Vec<_> =
             words.iter().map(|(_, word)| Key::of((self.covering.metadata.uuid, word))).collect();
@@ -170,19 +177,25 @@ impl<'a> Segment<'a> {
                 .collect())
         };
         let counts = runtime()?.cache.load_all(&keys, self.metrics, read).await?;
-        Ok(words.iter().zip(counts).map(|((_, word), count)| (word.clone(), count.0)).collect())
+        let counted = words.iter().zip(counts);
+        Ok(counted
+            .map(|((pattern, word), count)| Counted {
+                pattern: *pattern,
+                word: word.clone(),
+                documents: count.0,
+            })
+            .collect())
     }
 
     pub async fn words(&self, patterns: &[Pattern]) -> Result<SegmentWords> {
-        let rows = self.rows().await?;
         let has_positions = self.files.has_positions;
         let (placed, plain): (Vec<_>, Vec<_>) = (self.expand_all(patterns).await?.into_iter())
             .partition(|(number, _)| has_positions && patterns[*number].needs_positions);
-        let found =
-            futures::try_join!(self.postings(&rows, &placed, true), self.postings(&rows, &plain, false))?;
+        let (rows, of_placed, of_plain) =
+            futures::try_join!(self.rows(), self.postings(&placed, true), self.postings(&plain, false))?;
         let mut by_pattern = vec![Vec::new(); patterns.len()];
         for ((number, word), postings) in
-            placed.into_iter().chain(plain).zip(found.0.into_iter().chain(found.1))
+            placed.into_iter().chain(plain).zip(of_placed.into_iter().chain(of_plain))
         {
             by_pattern[number]
                 .extend(patterns[number].edits(&word).map(|edits| (word.into(), edits, postings)));
@@ -192,7 +205,6 @@ impl<'a> Segment<'a> {
 
     async fn postings(
         &self,
-        rows: &Rows,
         words: &[(usize, String)],
         with_positions: bool,
     ) -> Result<Vec<Arc<ByFragment>>> {
@@ -203,12 +215,12 @@ impl<'a> Segment<'a> {
             let reads = self.files.partitions.iter();
             let lists = try_join_all(
                 reads.map(|partition| partition.posting_lists(&words, with_positions, self.metrics)),
-            )
-            .await?;
+            );
+            let (rows, lists) = futures::try_join!(self.rows(), lists)?;
             let mut decoded = Vec::with_capacity(words.len());
             for word in 0..words.len() {
                 tokio::task::consume_budget().await;
-                decoded.push(ByFragment::decode(lists.iter().map(|lists| lists[word].as_ref()), rows));
+                decoded.push(ByFragment::decode(lists.iter().map(|lists| lists[word].as_ref()), &rows));
             }
             Ok(decoded)
         };
