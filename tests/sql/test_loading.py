@@ -9,8 +9,11 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import lance
+import pyarrow as pa
 import pytest
 from submit import DOCUMENTS, FOXES, JAR, main_job, run, session_db, submit
+from support import Db
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -121,3 +124,28 @@ def test_a_noexec_temporary_folder(tmp_path):
         "spark.driver.extraJavaOptions": f"-Djava.io.tmpdir={noexec}",
     }
     submit(move_off_noexec, tmp_path, settings, tmp_path / "copies", wrapper=mounted)
+
+
+def write_without_hard_links(db, folder):
+    old, new = (Db(db.spark, f"lance.`{folder}/{name}.lance`") for name in ["old", "new"])
+    assert old("SELECT * FROM {t}") == [("fox",)]
+    for statement in [
+        "INSERT INTO {t} VALUES ('hen')",
+        "DELETE FROM {t} WHERE body = 'fox'",
+        "ALTER TABLE {t} CREATE INDEX i USING fts (body)",
+        "OPTIMIZE {t}",
+    ]:
+        old.fails(statement, "has no hard links", "s3://")
+    for table in new, db:
+        table.fails("CREATE TABLE {t} AS SELECT 1 AS id", "has no hard links")
+
+
+@pytest.mark.slow
+def test_a_mount_without_hard_links_is_read_and_refused_for_writes(tmp_path):
+    folder, shim = tmp_path / "mount", tmp_path / "no_links.so"
+    lance.write_dataset(pa.table({"body": ["fox"]}), folder / "old.lance")
+    files = sorted(folder.rglob("*"))
+    source = "#include <errno.h>\nint linkat() { errno = EOPNOTSUPP; return -1; }"
+    run(["cc", "-shared", "-fPIC", "-o", shim, "-x", "c", "-"], tmp_path, stdin=source)
+    submit(write_without_hard_links, tmp_path, {}, folder, variables={"LD_PRELOAD": str(shim)})
+    assert sorted(folder.rglob("*")) == files

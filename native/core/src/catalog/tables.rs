@@ -127,10 +127,15 @@ async fn at_time(latest: &Snapshot, table: &TableRef, micros: i64) -> Result<Arc
 /// Makes a catalog entry for a new table. Returns where it goes, and whether an entry was made.
 pub async fn declare(name: &Name, location: Option<&str>) -> Result<(TableRef, bool)> {
     if path_of(name).is_some() {
-        return Ok((locate(name).await?, false));
+        let table = locate(name).await?;
+        storage::require_hard_links(&table.uri)?;
+        return Ok((table, false));
     }
     let namespace = Namespace::connect(name).await?;
     let client = namespace.client()?;
+    if namespace.is_directory {
+        storage::require_hard_links(&namespace.root()?)?;
+    }
     namespace.check_name(&name.parts)?;
     let (_, parent) = required(name.parts.split_last())?;
     super::describe_namespace(Name { parts: parent.to_vec(), ..name.clone() }).await?;

@@ -11,7 +11,7 @@ use crate::maintenance::refs;
 use crate::options::Options;
 use crate::proto::{LoadTable, Rows, RunStatement, Statement};
 use crate::settings::Settings;
-use crate::table::{Snapshot, require_current};
+use crate::table::{Snapshot, require_writable};
 use crate::{Result, catalog, index, maintenance, row, write};
 
 /// Describes text that starts like one of our statements, and `None` for any other.
@@ -34,7 +34,7 @@ pub async fn run(request: RunStatement, port: &Port) -> Result<Rows> {
         catalog::load_table(LoadTable { name: request.table, ..LoadTable::default() }).await?.table,
     )?;
     if !matches!(parsed.action, Action::ShowIndexes | Action::ShowRefs(_)) {
-        require_current(&table)?;
+        require_writable(&table)?;
     }
     let snapshot = Snapshot::open(&table).await?;
     let options =

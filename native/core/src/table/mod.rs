@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use fixedbitset::FixedBitSet;
+use futures::TryFutureExt;
 use lance::Dataset;
 use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::fragment::FileFragment;
@@ -26,8 +27,8 @@ use crate::cache::{Key, Weigh};
 use crate::error::Kind;
 use crate::metrics::Metrics;
 use crate::proto::sql_type::Kind as Sql;
-use crate::proto::{Field, TableInfo, TableRef};
-use crate::runtime::runtime;
+use crate::proto::{Field, Slice, TableInfo, TableRef};
+use crate::runtime::{overlapped, runtime};
 use crate::{Error, Result, types};
 
 pub const ROW_ADDRESS: &str = "_rowaddr";
@@ -218,6 +219,18 @@ impl Snapshot {
         runtime()?.cache.load(self.rows_key(id)?, metrics, read).await.map(Some)
     }
 
+    /// Brings the deletion files of `slices` into the cache.
+    pub async fn read_deletions(&self, slices: &[Slice]) -> Result<()> {
+        let (uncounted, mut reads) = (Metrics::default(), Vec::new());
+        for slice in slices {
+            let size = self.size(slice.fragment)?;
+            if size.live < size.rows {
+                reads.push(self.deleted(size.id, &uncounted).map_ok(drop));
+            }
+        }
+        overlapped(reads).await.map(drop)
+    }
+
     pub fn info(&self, historical: bool) -> TableInfo {
         let manifest = &self.dataset.manifest;
         let mut properties: std::collections::BTreeMap<_, _> = manifest.config.clone().into_iter().collect();
@@ -265,14 +278,14 @@ fn recreated(table: &TableRef) -> Error {
     ))
 }
 
-/// Refuses to change a version that the user travelled to.
-pub fn require_current(table: &TableRef) -> Result<()> {
+/// Refuses to change a version that the user travelled to, or a table where nothing can commit.
+pub fn require_writable(table: &TableRef) -> Result<()> {
     if table.historical {
         return Err(Error::unsupported(
             "a past version, a tag or a branch is read-only; name the table alone to change it",
         ));
     }
-    Ok(())
+    storage::require_hard_links(&table.uri)
 }
 
 fn written_at(dataset: &Dataset) -> u64 {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -56,6 +57,33 @@ pub fn printable(uri: &str) -> String {
             url.to_string()
         }
         _ => uri.to_string(),
+    }
+}
+
+/// On a file system Lance commits by a hard link, which many mounts of object storage lack. It
+/// would find that out only after all the work.
+pub fn require_hard_links(uri: &str) -> Result<()> {
+    let path = Url::parse(uri)
+        .map_or(Some(uri.into()), |url| url.to_file_path().ok().filter(|_| url.scheme() == "file"));
+    let Some(folder) = path.iter().flat_map(|path| path.ancestors()).find(|path| path.is_dir()) else {
+        return Ok(());
+    };
+    let file = folder.join(format!(".lancet-{}", uuid::Uuid::new_v4()));
+    // The write itself will say best why it cannot make a file.
+    if std::fs::write(&file, b"").is_err() {
+        return Ok(());
+    }
+    let link = file.with_extension("link");
+    let linked = std::fs::hard_link(&file, &link);
+    let _ = (std::fs::remove_file(link), std::fs::remove_file(file));
+    match linked {
+        Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::PermissionDenied) => {
+            Err(Error::unsupported(format!(
+                "the file system of {} has no hard links, which a safe commit needs ({error}); use another, or name mounted object storage by its own URI, such as s3://",
+                folder.display()
+            )))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -11,14 +11,14 @@ use crate::error::required;
 use crate::proto::alteration::{Kind, SetProperty};
 use crate::proto::sql_type::Kind as Sql;
 use crate::proto::{AlterTable, Alteration, Field, TableInfo};
-use crate::table::{Column, FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_current};
+use crate::table::{Column, FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_writable};
 use crate::{Error, Result, types};
 
 const PRIMARY_KEY: &str = "lance-schema:unenforced-primary-key";
 
 pub async fn alter(request: AlterTable) -> Result<TableInfo> {
     let table = required(request.table)?;
-    require_current(&table)?;
+    require_writable(&table)?;
     let snapshot = Snapshot::latest(&table).await?;
     let mut schema = snapshot.dataset.schema().clone();
     let mut properties = Vec::new();

@@ -13,7 +13,7 @@ use crate::error::{Kind, required};
 use crate::options::Options;
 use crate::proto::write_plan::Mode;
 use crate::proto::{Name, PlanWrite, StageTable, WritePlan, stage_table};
-use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_current, storage};
+use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_writable, storage};
 use crate::{Error, Result, types};
 
 /// What Spark adds to a table's properties for its own use.
@@ -109,7 +109,7 @@ fn into_existing(snapshot: &Snapshot, mode: Mode, options: BTreeMap<String, Stri
 pub async fn plan(request: PlanWrite) -> Result<WritePlan> {
     let mode = request.mode();
     let table = required(request.table)?;
-    require_current(&table)?;
+    require_writable(&table)?;
     let plan = into_existing(&*Snapshot::open(&table).await?, mode, request.options)?;
     Ok(WritePlan { serializable: request.serializable, ..plan })
 }
@@ -126,6 +126,7 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
     use stage_table::Mode::*;
     let name = required(request.name.clone())?;
     let current = existing(catalog::locate(&name).await).await?;
+    current.iter().try_for_each(|snapshot| require_writable(&snapshot.table))?;
     let same_columns = |snapshot: &Snapshot| {
         let stored = &snapshot.fields;
         stored.len() == request.fields.len()
