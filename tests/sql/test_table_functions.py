@@ -191,6 +191,14 @@ def test_hybrid_search_fuses_ranks(docs, filtered):
         assert row._score == (close_to(text[row.id]) if row.id in text else None)
 
 
+@needs_35
+def test_hybrid_search_by_named_arguments_and_by_path(docs):
+    positional = docs("SELECT * FROM HYBRID_SEARCH('{t}', array(3, 2.5), 'fox', 7, 'rrf_k=5')")
+    named = "query => 'fox', query_vector => array(3, 2.5), num_results => 7, rrf_k => 5"
+    assert len(positional) == 7
+    assert docs(f"SELECT * FROM HYBRID_SEARCH(table => '{docs.path}', {named})") == positional
+
+
 @pytest.mark.core
 def test_all_reads_of_a_table_in_one_query_see_one_version(by_path):
     by_path.create([(1, "fox")])

@@ -145,6 +145,23 @@ def test_recall_is_that_of_pylance(by_path, tmp_path, method, options, probing):
     assert {i for i, _ in db(search(queries[0], options=spelt(probing)))} == {i for n, i in ours if n == 0}
 
 
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("ivf_pq", "refine_factor=100"), ("ivf_sq", "refine_factor=5"), ("ivf_hnsw_sq", "refine_factor=5, ef=900")],
+)
+def test_a_wide_search_of_a_compressed_index_is_exact_after_maintenance(by_path, method, options):
+    db, vectors, query = by_path, clustered(1800, seed=10), clustered(1, seed=11)[0]
+    lance.write_dataset(as_table(vectors[:1200]), db.path, max_rows_per_file=600)
+    create_index(db, method, "num_partitions = 2, num_segments = 2, max_iters = 4")
+    lance.write_dataset(as_table(vectors[1200:], 1200), db.path, mode="append")
+    wide = search(query, options=f"nprobes=2, {options}")
+    for action, segments in [("REFRESH", 3), ("OPTIMIZE", 1)]:
+        db(f"ALTER TABLE {{t}} {action} INDEX v")
+        assert_same(db(wide), nearest(vectors, query))
+        metrics = db.metrics(wide)
+        assert (metrics["segments searched"], metrics["uncovered rows scanned"]) == (segments, 0)
+
+
 @needs_35
 def test_plain_arrays_and_rows_without_a_vector(db):
     rows = [(1, [1.0, 0.0]), (2, None), (3, [0.0, 0.0]), (4, [None, 1.0]), (5, []), (6, [float("nan"), 1.0])]
