@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Jars that tests run beside Lancet. The Makefile copies one profile's at a time into its cache. -->
+<!-- Jars that tests and the benchmark run beside Lancet. One profile's at a time go into the cache. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>io.lancet</groupId>
@@ -35,6 +35,16 @@
           <groupId>org.apache.iceberg</groupId>
           <artifactId>iceberg-spark-runtime-4.1_2.13</artifactId>
           <version>1.12.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>lance-spark</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.lance</groupId>
+          <artifactId>lance-spark-3.5_2.12</artifactId>
+          <version>${lance-spark.version}</version>
         </dependency>
       </dependencies>
     </profile>

@@ -9,7 +9,8 @@ from .measure import Unusable
 
 # Without the last flag, Maven repeats an earlier failure and does not ask again.
 MAVEN = ["mvn", "--batch-mode", "--quiet", "--update-snapshots"]
-COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy"
+PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
+TEST_JARS = Path(__file__).resolve().parents[2] / "ci" / "test-jars.xml"
 
 
 class Unresolved(Exception):
@@ -27,9 +28,8 @@ def folder(path: Path, fill: Callable[[Path], object]) -> Path:
     return path
 
 
-def fetch(artifact: str, into: Path) -> None:
-    """The artifact is `group:name:version[:packaging]`."""
-    command = [*MAVEN, COPY, f"-Dartifact={artifact}", f"-DoutputDirectory={into}"]
+def fetch(goal: str, arguments: list[str], into: Path) -> None:
+    command = [*MAVEN, f"{PLUGIN}:{goal}", *arguments, f"-DoutputDirectory={into}"]
     try:
         # In the repository, Maven would do it once for each module.
         done = subprocess.run(command, cwd=into, capture_output=True, text=True)
@@ -42,4 +42,12 @@ def fetch(artifact: str, into: Path) -> None:
 
 def jar(artifact: str, cache: Path) -> Path:
     _, name, version = artifact.split(":")
-    return folder(cache / f"{name}-{version}", lambda into: fetch(artifact, into)) / f"{name}-{version}.jar"
+    fetched = folder(cache / f"{name}-{version}", lambda into: fetch("copy", [f"-Dartifact={artifact}"], into))
+    return fetched / f"{name}-{version}.jar"
+
+
+def jars(profile: str, version: str, cache: Path) -> list[Path]:
+    """A profile of ci/test-jars.xml, with all that it depends on."""
+    arguments = [f"--file={TEST_JARS}", f"-P{profile}", f"-D{profile}.version={version}", "-DincludeScope=runtime"]
+    fetched = folder(cache / f"{profile}-{version}", lambda into: fetch("copy-dependencies", arguments, into))
+    return sorted(fetched.glob("*.jar"))

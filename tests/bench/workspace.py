@@ -16,6 +16,7 @@ from .engines import Lancet, Pylance
 from .measure import check, timed
 
 WARM_UP_ROWS = 20_000
+SETTINGS = {"spark.driver.memory": "3g"}
 
 
 class Built(NamedTuple):
@@ -31,7 +32,7 @@ class Workspace:
 
     @cached_property
     def spark(self) -> SparkSession:
-        spark = engines.start(self.folder, {"spark.driver.memory": "3g"})
+        spark = engines.start(self.folder, SETTINGS)
         spark.sql("CREATE NAMESPACE lance.db")
         return spark
 
