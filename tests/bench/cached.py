@@ -42,12 +42,19 @@ def fetch(goal: str, arguments: list[str], into: Path) -> None:
 
 def jar(artifact: str, cache: Path) -> Path:
     _, name, version = artifact.split(":")
-    fetched = folder(cache / f"{name}-{version}", lambda into: fetch("copy", [f"-Dartifact={artifact}"], into))
+    fetched = folder(
+        cache / f"{name}-{version}", lambda into: fetch("copy", [f"-Dartifact={artifact}"], into)
+    )
     return fetched / f"{name}-{version}.jar"
 
 
 def jars(profile: str, version: str, cache: Path) -> list[Path]:
     """A profile of ci/test-jars.xml, with all that it depends on."""
-    arguments = [f"--file={TEST_JARS}", f"-P{profile}", f"-D{profile}.version={version}", "-DincludeScope=runtime"]
+    arguments = [
+        f"--file={TEST_JARS}",
+        f"-P{profile}",
+        f"-D{profile}.version={version}",
+        "-DincludeScope=runtime",
+    ]
     fetched = folder(cache / f"{profile}-{version}", lambda into: fetch("copy-dependencies", arguments, into))
     return sorted(fetched.glob("*.jar"))

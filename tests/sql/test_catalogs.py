@@ -9,7 +9,12 @@ import lance
 import pyarrow as pa
 import pytest
 from botocore.exceptions import ClientError
-from lance.namespace import DescribeTableRequest, DirectoryNamespace
+from lance.namespace import (
+    DeregisterTableRequest,
+    DescribeTableRequest,
+    DirectoryNamespace,
+    RegisterTableRequest,
+)
 from servers import KEY, REGION, SECRET, Rest, Store, paused
 from support import SPARK, Db
 
@@ -150,6 +155,19 @@ def test_pylance_finds_a_table_by_its_name(catalog, tmp_path):
     sql("CREATE TABLE {t}.a.x USING lance AS SELECT 1 id")
     found = DirectoryNamespace(root=str(tmp_path)).describe_table(DescribeTableRequest(id=["a", "x"]))
     assert lance.dataset(found.location).to_table().to_pylist() == [{"id": 1}]
+
+
+def test_a_name_follows_another_writer_to_a_new_place(catalog, tmp_path):
+    sql = catalog(impl="dir", root=tmp_path)
+    sql("CREATE NAMESPACE {t}.a")
+    sql("CREATE TABLE {t}.a.x USING lance AS SELECT 1L id")
+    assert sql("SELECT * FROM {t}.a.x") == [(1,)]
+    theirs = DirectoryNamespace(root=str(tmp_path))
+    theirs.deregister_table(DeregisterTableRequest(id=["a", "x"]))
+    sql.fails("SELECT * FROM {t}.a.x", "TABLE_OR_VIEW_NOT_FOUND")
+    lance.write_dataset(pa.table({"id": [2]}), tmp_path / "moved")
+    theirs.register_table(RegisterTableRequest(id=["a", "x"], location="moved"))
+    assert sql("SELECT * FROM {t}.a.x") == [(2,)]
 
 
 def test_location_registers_a_table_or_makes_one(catalog, tmp_path):

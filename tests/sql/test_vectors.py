@@ -147,7 +147,11 @@ def test_recall_is_that_of_pylance(by_path, tmp_path, method, options, probing):
 
 @pytest.mark.parametrize(
     ("method", "options"),
-    [("ivf_pq", "refine_factor=100"), ("ivf_sq", "refine_factor=5"), ("ivf_hnsw_sq", "refine_factor=5, ef=900")],
+    [
+        ("ivf_pq", "refine_factor=100"),
+        ("ivf_sq", "refine_factor=5"),
+        ("ivf_hnsw_sq", "refine_factor=5, ef=900"),
+    ],
 )
 def test_a_wide_search_of_a_compressed_index_is_exact_after_maintenance(by_path, method, options):
     db, vectors, query = by_path, clustered(1800, seed=10), clustered(1, seed=11)[0]

@@ -6,15 +6,20 @@ use std::sync::Arc;
 use lance_namespace::models::{
     DeclareTableRequest, DeregisterTableRequest, DropTableRequest, RegisterTableRequest, RenameTableRequest,
 };
+use prost::Message;
 
 use super::Namespace;
+use crate::cache::{Key, Weigh};
 use crate::error::{Kind, required};
+use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::proto::{Drop, LoadTable, Name, RenameTable, TableInfo, TableRef};
+use crate::runtime::runtime;
 use crate::table::{Snapshot, storage};
 use crate::{Error, Result, remote};
 
 const BRANCH_PREFIX: &str = "branch_";
+const LISTING: &str = "__manifest";
 /// Hides a folder at the root of a directory catalog, where any folder `<name>.lance` is a table.
 const DROPPED_MARKER: &str = ".lance-deregistered";
 
@@ -52,8 +57,31 @@ pub async fn locate(name: &Name) -> Result<TableRef> {
     if namespace.is_paths_only() || namespace.check_name(&name.parts).is_err() {
         return Err(Error::new(Kind::NoTable, format!("there is no table {}", name.parts.join("."))));
     }
-    let found = namespace.describe_table(&name.parts).await?;
-    reference(&namespace, name, &required(found.location)?, found.storage_options, found.managed_versioning)
+    let ask = || async {
+        let found = namespace.describe_table(&name.parts).await?;
+        let location = required(found.location)?;
+        reference(&namespace, name, &location, found.storage_options, found.managed_versioning)
+    };
+    let Some(listing) = listing(&namespace, name).await else { return ask().await };
+    let key = Key::of((listing.key, name.encode_to_vec()));
+    Ok(TableRef::clone(&*runtime()?.cache.load(key, &Metrics::default(), ask).await?))
+}
+
+impl Weigh for TableRef {
+    fn bytes(&self) -> usize {
+        4 * self.encoded_len()
+    }
+}
+
+/// The latest version of a directory catalog's own table, if that alone says where `name` is.
+/// Searching it costs more than most searches do, so a place is remembered for as long as it stands.
+async fn listing(namespace: &Namespace, name: &Name) -> Option<Arc<Snapshot>> {
+    if !namespace.is_directory || namespace.id(&name.parts).len() < 2 {
+        return None;
+    }
+    let uri = format!("{}/{LISTING}", namespace.root().ok()?);
+    let storage = namespace.storage(&uri, &Default::default());
+    Snapshot::latest(&TableRef { uri, storage, ..TableRef::default() }).await.ok()
 }
 
 /// Also finds `table.branch_<name>`, unless a real table has that name.
