@@ -2,7 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::future::Future;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::sync::Arc;
 
 use moka::policy::EvictionPolicy;
@@ -33,7 +33,30 @@ impl Key {
         }
         let mut collected = Collect(Vec::with_capacity(128));
         identity.hash(&mut collected);
-        Self(twox_hash::XxHash3_128::oneshot(&collected.0))
+        Self::of_bytes(&collected.0)
+    }
+
+    pub fn of_bytes(identity: &[u8]) -> Self {
+        Self(twox_hash::XxHash3_128::oneshot(identity))
+    }
+}
+
+/// Hashes a [`TypeId`] and a [`Key`], which are digests already.
+#[derive(Default)]
+struct Folded(u64);
+
+impl Hasher for Folded {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 ^= twox_hash::XxHash3_64::oneshot(bytes);
+    }
+    fn write_u64(&mut self, digest: u64) {
+        self.0 ^= digest;
+    }
+    fn write_u128(&mut self, digest: u128) {
+        self.0 ^= digest as u64;
+    }
+    fn finish(&self) -> u64 {
+        self.0
     }
 }
 
@@ -59,7 +82,7 @@ impl Weigh for Turn {
 }
 
 pub struct Cache {
-    entries: moka::future::Cache<(TypeId, Key), Entry>,
+    entries: moka::future::Cache<(TypeId, Key), Entry, BuildHasherDefault<Folded>>,
     pub capacity: u64,
 }
 
@@ -69,7 +92,7 @@ impl Cache {
             .max_capacity(capacity / UNIT)
             .weigher(|_, entry: &Entry| entry.weight)
             .eviction_policy(EvictionPolicy::lru())
-            .build();
+            .build_with_hasher(BuildHasherDefault::default());
         Self { entries, capacity }
     }
 

@@ -30,7 +30,15 @@ pub async fn live_rows(fetcher: &Fetcher, slice: Slice) -> Result<FixedBitSet> {
     let size = fetcher.snapshot.size(slice.fragment)?.rows;
     let mut rows = FixedBitSet::with_capacity(size as usize);
     let end = slice.end.min(size) as usize;
-    rows.insert_range(end.min(slice.start as usize)..end);
+    let start = end.min(slice.start as usize);
+    // `insert_range` is much slower than a fill, so it gets only the ends.
+    const BITS: usize = usize::BITS as usize;
+    let (first, last) = (start.next_multiple_of(BITS).min(end), (end / BITS * BITS).max(start));
+    if let Some(blocks) = rows.as_mut_slice().get_mut(start.div_ceil(BITS)..end / BITS) {
+        blocks.fill(usize::MAX);
+    }
+    rows.insert_range(start..first);
+    rows.insert_range(last..end);
     if let Some(deleted) = fetcher.snapshot.deleted(slice.fragment, &fetcher.metrics).await? {
         rows.difference_with(&deleted);
     }

@@ -1,7 +1,7 @@
 //! Turns text into terms, exactly as Lance's index builder does.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
@@ -11,6 +11,7 @@ use lance_tokenizer::Token;
 use once_cell::sync::Lazy;
 use parking_lot::Mutex;
 
+use crate::cache::Key;
 use crate::proto::match_row;
 use crate::{Error, Result};
 
@@ -24,6 +25,8 @@ pub const UNKNOWN_ANALYSER: &str = "unknown";
 pub struct Analyser {
     /// Canonical JSON: equal for analysers that give equal terms.
     pub settings: String,
+    /// Of the settings.
+    pub key: Key,
     pub makes_ngrams: bool,
     tokenizer: Box<dyn LanceTokenizer>,
 }
@@ -34,7 +37,7 @@ impl Analyser {
     /// Empty settings stand for the defaults of CREATE INDEX.
     pub fn parse(settings: &str) -> Result<Arc<Self>> {
         // A process meets only a handful, and stop word lists are slow to build.
-        static BUILT: Lazy<Mutex<HashMap<String, Arc<Analyser>>>> = Lazy::new(Mutex::default);
+        static BUILT: Lazy<Mutex<BTreeMap<String, Arc<Analyser>>>> = Lazy::new(Mutex::default);
         if let Some(analyser) = BUILT.lock().get(settings) {
             return Ok(analyser.clone());
         }
@@ -73,8 +76,10 @@ impl Analyser {
         }
         settings.retain(|name, _| !STORAGE_SETTINGS.contains(&name.as_str()));
         settings.sort_keys();
+        let settings = serde_json::to_string(&settings)?;
         Ok(Self {
-            settings: serde_json::to_string(&settings)?,
+            key: Key::of(&settings),
+            settings,
             makes_ngrams: base == "ngram",
             tokenizer: params.build()?,
         })

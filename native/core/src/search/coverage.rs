@@ -1,6 +1,6 @@
 //! Which segment, if any, answers for each fragment of a column.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lance::index::DatasetIndexExt;
@@ -41,7 +41,7 @@ pub struct Coverage {
     pub segments: Vec<Covering>,
     pub covered_rows: u64,
     pub index_bytes: u64,
-    by_fragment: HashMap<u32, usize>,
+    by_fragment: BTreeMap<u32, usize>,
 }
 
 impl Weigh for Coverage {
@@ -167,7 +167,7 @@ impl Coverage {
         };
         runtime()?
             .cache
-            .load(Key::of((snapshot.key, &column.path, &analyser.settings)), &Metrics::default(), find)
+            .load(Key::of((snapshot.key, &column.path, analyser.key)), &Metrics::default(), find)
             .await
     }
 

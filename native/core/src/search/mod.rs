@@ -6,6 +6,7 @@
 mod analyser;
 mod coverage;
 mod highlight;
+mod intersection;
 mod matcher;
 mod pattern;
 mod phrase;

@@ -165,8 +165,9 @@ impl Postings {
         (start..end, self.impacts[start..end].iter().fold(0, |best, impact| best.max(*impact)))
     }
 
-    pub fn is_dense(&self) -> bool {
-        self.bits.is_some()
+    /// Its rows, if they are many.
+    pub fn bits(&self) -> Option<&FixedBitSet> {
+        self.bits.as_ref()
     }
 
     /// The index of `row`, if it has the word. `cursor` remembers the place, for later rows.
@@ -177,15 +178,6 @@ impl Postings {
         let from = self.windows.get(row as usize / WINDOW).map_or(0, |(start, _)| *start as usize);
         *cursor = self.seek(from.max(*cursor), row);
         (self.rows.get(*cursor) == Some(&row)).then_some(*cursor)
-    }
-
-    /// Keeps those of the ascending `rows` that have the word.
-    pub fn narrow(&self, rows: &mut Vec<u32>) {
-        let mut cursor = 0;
-        match &self.bits {
-            Some(bits) => rows.retain(|row| bits.contains(*row as usize)),
-            None => rows.retain(|row| self.find(&mut cursor, *row).is_some()),
-        }
     }
 
     pub fn positions(&self, index: usize) -> &[u32] {

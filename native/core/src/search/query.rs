@@ -17,6 +17,8 @@ use crate::{Error, Result};
 const MAX_QUERY_BYTES: usize = 1 << 20;
 const MAX_TERMS: usize = 65_536;
 const MAX_SEARCHES: usize = 10_000;
+/// How much of a query a plan shows.
+const DESCRIBED_CHARS: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Fuzziness {
@@ -177,7 +179,7 @@ pub struct Query {
 impl Query {
     /// Returns the index of the search's leaf. Equal searches share one.
     pub fn add(&mut self, search: &Search) -> Result<usize> {
-        let key = Key::of(search.encode_to_vec());
+        let key = Key::of_bytes(&search.encode_to_vec());
         if let Some(number) = self.numbers.get(&key) {
             return Ok(*number);
         }
@@ -226,10 +228,8 @@ impl Query {
     ) -> Result<Clause> {
         let path = column.path.clone().unwrap_or_default().names;
         let analyser = Analyser::parse(&column.analyser)?;
-        let known = self
-            .corpora
-            .iter()
-            .position(|corpus| corpus.path == path && corpus.analyser.settings == analyser.settings);
+        let known =
+            self.corpora.iter().position(|corpus| corpus.path == path && corpus.analyser.key == analyser.key);
         let number = known.unwrap_or_else(|| {
             self.corpora.push(Corpus { path, analyser, patterns: Vec::new(), numbers: HashMap::new() });
             self.corpora.len() - 1
@@ -260,11 +260,15 @@ impl Query {
 }
 
 pub fn describe(search: &Search, text: &str) -> String {
-    let columns: Vec<_> =
-        search.columns.iter().flat_map(|column| &column.path).map(|path| path.names.join(".")).collect();
-    let mut call = format!("{}({}, '{text:.200}'", function(search.kind()), columns.join(", "));
+    let mut call = String::with_capacity(DESCRIBED_CHARS);
+    call.extend([function(search.kind()), "("]);
+    for path in search.columns.iter().flat_map(|column| &column.path) {
+        call.extend([path.names.join(".").as_str(), ", "]);
+    }
+    let end = text.char_indices().nth(DESCRIBED_CHARS).map_or(text.len(), |(index, _)| index);
+    call.extend(["'", &text[..end], "'"]);
     if !search.options.is_empty() {
-        call += &format!(", '{}'", search.options);
+        call.extend([", '", &search.options, "'"]);
     }
     if search.slop > 0 {
         call += &format!(", {}", search.slop);

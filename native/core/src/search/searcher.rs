@@ -201,8 +201,7 @@ impl Searcher {
         let mut count = 0;
         for slice in slices {
             tokio::task::consume_budget().await;
-            let live = live_rows(&self.fetcher, *slice).await?;
-            count += self.slice(*slice).await?.count(leaf, &live).await?;
+            count += self.slice(*slice).await?.count(leaf).await?;
         }
         Ok(count)
     }

@@ -5,14 +5,16 @@ use std::collections::HashMap;
 use arrow::array::Array;
 use fixedbitset::FixedBitSet;
 use futures::TryStreamExt;
+use once_cell::sync::Lazy;
 
 use super::analyser::document;
 use super::postings::{Postings, Word, Words};
 use super::query::{Clause, Leaf};
 use super::searcher::Searcher;
-use super::{Scorer, Top, matcher, phrase};
+use super::{Scorer, Top, intersection, matcher, phrase};
 use crate::Result;
 use crate::proto::Slice;
+use crate::scan::live_rows;
 
 /// Row sets have a bit for every row of the fragment.
 pub struct SliceSearch<'a> {
@@ -58,9 +60,18 @@ impl<'a> SliceSearch<'a> {
         Ok(found)
     }
 
-    /// How many rows [`Self::matching`] gives. Where they are few, it makes no set of them.
-    pub async fn count(&mut self, number: usize, within: &FixedBitSet) -> Result<u64> {
+    /// How many live rows match a search. Where it can, it makes no set of them.
+    pub async fn count(&mut self, number: usize) -> Result<u64> {
         let leaf = &self.searcher.query.leaves[number];
+        let size = self.searcher.fetcher.snapshot.size(self.slice.fragment)?;
+        let all_live = self.slice.start == 0 && self.slice.end == size.rows && size.live == size.rows;
+        if let [clause] = &leaf.clauses[..]
+            && (all_live && leaf.options.all_terms && !leaf.is_phrase(clause))
+            && let Some(count) = self.lists(clause).and_then(|mut lists| intersection::count(&mut lists))
+        {
+            return Ok(count as u64);
+        }
+        let within = &live_rows(&self.searcher.fetcher, self.slice).await?;
         let few = match &leaf.clauses[..] {
             [clause] if leaf.is_phrase(clause) => Some(self.with_phrase(number, clause, within).await?),
             [clause] if leaf.options.all_terms => self.few_with_all_terms(clause, within),
@@ -120,22 +131,23 @@ impl<'a> SliceSearch<'a> {
 
     /// The same rows, found from the rarest word's. `None` if a term has several words, or if none is rare.
     fn few_with_all_terms(&self, clause: &Clause, within: &FixedBitSet) -> Option<Vec<u32>> {
-        let mut lists: Vec<&Postings> = Vec::with_capacity(clause.terms.len());
+        let mut rows = intersection::few(&mut self.lists(clause)?)?;
+        rows.retain(|row| within.contains(*row as usize));
+        Some(rows)
+    }
+
+    /// Each term's postings, or those of a term that has none. `None` if a term has several words.
+    fn lists(&self, clause: &Clause) -> Option<Vec<&Postings>> {
+        static ABSENT: Lazy<Postings> = Lazy::new(Postings::default);
+        let mut lists = Vec::with_capacity(clause.terms.len());
         for term in &clause.terms {
             match &self.corpora[clause.corpus].by_pattern[term.pattern][..] {
-                [] => return Some(Vec::new()),
-                [word] => lists.push(&word.postings),
+                [] => return Some(vec![&ABSENT]),
+                [word] => lists.push(&*word.postings),
                 _ => return None,
             }
         }
-        lists.sort_unstable_by_key(|list| list.rows.len());
-        let (rarest, others) = lists.split_first().filter(|(rarest, _)| !rarest.is_dense())?;
-        let mut rows = rarest.rows.clone();
-        // A bitset answers faster than a list, and so goes first.
-        others.iter().filter(|list| list.is_dense()).for_each(|list| list.narrow(&mut rows));
-        others.iter().filter(|list| !list.is_dense()).for_each(|list| list.narrow(&mut rows));
-        rows.retain(|row| within.contains(*row as usize));
-        Some(rows)
+        Some(lists)
     }
 
     /// The rows of `within` that have a clause's terms as a phrase, ascending.

@@ -7,7 +7,7 @@ mod moves;
 pub mod storage;
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
@@ -64,7 +64,7 @@ pub struct Snapshot {
     pub table: TableRef,
     pub fields: Vec<Field>,
     pub fragments: Vec<FragmentSize>,
-    positions: HashMap<u32, usize>,
+    positions: BTreeMap<u32, usize>,
     /// Identifies the table and the way to its storage, whatever the version.
     pub access: Key,
     /// Identifies this version too.
@@ -233,7 +233,7 @@ impl Snapshot {
 
     pub fn info(&self, historical: bool) -> TableInfo {
         let manifest = &self.dataset.manifest;
-        let mut properties: std::collections::BTreeMap<_, _> = manifest.config.clone().into_iter().collect();
+        let mut properties: BTreeMap<_, _> = manifest.config.clone().into_iter().collect();
         properties.insert(STABLE_ROW_IDS.to_string(), manifest.uses_stable_row_ids().to_string());
         properties
             .insert(FILE_FORMAT.to_string(), manifest.data_storage_format.lance_file_format().to_string());

@@ -53,3 +53,27 @@ fn pruned_answers_are_those_of_the_model() {
         }
     }
 }
+
+#[test]
+fn intersections_of_common_and_rare_words_are_counted_exactly() {
+    let rng = &mut StdRng::seed_from_u64(8);
+    let rows: Vec<_> = (0..22_000).map(|id| Row { id, body: Some(text(rng, 12)), title: None }).collect();
+    let table = Table::create(&rows[..18_000], ROWS_PER_FRAGMENT as usize, false);
+    table.sql("ALTER TABLE t CREATE INDEX i USING fts (body) WITH (num_segments = 1)");
+    table.append(&rows[18_000..]);
+    // The first fragment and the uncovered one stay whole, and so take the quick way.
+    table.delete("id % 3 = 0 AND id >= 9000 AND id < 18000");
+    let live = rows.iter().filter(|row| row.id % 3 != 0 || !(9_000..18_000).contains(&row.id));
+    let texts: Vec<Vec<_>> = live.map(|row| row.body.as_ref().unwrap().split(' ').collect()).collect();
+    let open = TableSearch::open(TableRef { uri: table.uri.clone(), ..TableRef::default() }, "body").unwrap();
+    let rare = (40..52).map(|rank| format!("w{rank} w{}", rank + 1));
+    let mixed = ["w1 w2", "w1 w1", "w1 w2 w3 w4", "w1 w60", "w2 w45 w47", "w1 absent", "w300 w41"];
+    let mut found = 0;
+    for query in rare.chain(mixed.map(String::from)) {
+        let expected = texts.iter().filter(|text| query.split(' ').all(|word| text.contains(&word))).count();
+        let count = open.count(search(Kind::Match, &[], &query, "operator=AND")).unwrap();
+        assert_eq!(count, expected as u64, "{query}");
+        found += usize::from(count > 0);
+    }
+    assert!(found > 12);
+}

@@ -3,7 +3,7 @@
 mod files;
 mod rows;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -23,7 +23,7 @@ use crate::runtime::runtime;
 use crate::table::{Snapshot, fragment_of};
 
 /// One word's postings in each fragment that has it.
-struct ByFragment(HashMap<u32, Arc<Postings>>);
+struct ByFragment(BTreeMap<u32, Arc<Postings>>);
 
 impl Weigh for ByFragment {
     fn bytes(&self) -> usize {
@@ -84,10 +84,8 @@ impl<'a> Segment<'a> {
             .cache
             .load(key, metrics, || Files::open(snapshot, &covering.metadata, metrics))
             .await?;
-        let usable = files
-            .analyser
-            .as_ref()
-            .is_some_and(|own| analyser.is_none_or(|wanted| wanted.settings == own.settings));
+        let usable =
+            files.analyser.as_ref().is_some_and(|own| analyser.is_none_or(|wanted| wanted.key == own.key));
         Ok(usable.then_some(Self { snapshot, covering, files, metrics }))
     }
 
@@ -231,7 +229,7 @@ impl<'a> Segment<'a> {
 impl ByFragment {
     /// `lists` has the word's list in each partition.
     fn decode<'a>(lists: impl Iterator<Item = Option<&'a PostingList>>, rows: &Rows) -> Self {
-        let mut building = HashMap::<u32, Postings>::new();
+        let mut building = BTreeMap::<u32, Postings>::new();
         for (list, addresses) in lists.zip(&rows.addresses) {
             let Some(list) = list else { continue };
             // Documents of one fragment come in runs, so the map is seldom consulted.

@@ -1,6 +1,6 @@
 //! Maps a segment's documents to the rows of the fragments that it still covers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -23,7 +23,7 @@ pub struct Rows {
     /// For each partition, each document's row address.
     pub addresses: Vec<Vec<u64>>,
     /// For each fragment that the segment can be trusted for.
-    pub lengths: HashMap<u32, Arc<Lengths>>,
+    pub lengths: BTreeMap<u32, Arc<Lengths>>,
     pub all_mapped: bool,
     pub any_mapped: bool,
 }
@@ -54,7 +54,7 @@ impl Rows {
             (None, Some(moves)) => moves.remap_row_id(id),
             (None, None) => Some(id),
         };
-        let mut lengths = HashMap::new();
+        let mut lengths = BTreeMap::new();
         for id in &covering.fragments {
             lengths.insert(*id, vec![0; snapshot.size(*id)?.rows as usize]);
         }

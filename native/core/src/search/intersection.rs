@@ -1,0 +1,61 @@
+//! The rows of a fragment that have all of some words.
+
+use super::postings::Postings;
+
+/// Rows that are compared at once, in two vector instructions.
+const BLOCK: usize = 16;
+
+/// The rows, ascending, found from the rarest word's. `None` if no word is rare.
+pub fn few(lists: &mut [&Postings]) -> Option<Vec<u32>> {
+    lists.sort_unstable_by_key(|list| list.rows.len());
+    let (rarest, others) = lists.split_first().filter(|(rarest, _)| rarest.bits().is_none())?;
+    let mut rows = rarest.rows.clone();
+    // A bitset answers faster than a list, and so goes first.
+    for bits in others.iter().filter_map(|list| list.bits()) {
+        sift(&mut rows, |row| bits.contains(row as usize));
+    }
+    for list in others.iter().filter(|list| list.bits().is_none()) {
+        keep_listed(&mut rows, &list.rows);
+    }
+    Some(rows)
+}
+
+/// How many rows there are, deleted ones included.
+pub fn count(lists: &mut [&Postings]) -> Option<usize> {
+    if let Some(rows) = few(lists) {
+        return Some(rows.len());
+    }
+    match lists.iter().map(|list| list.bits()).collect::<Option<Vec<_>>>()?[..] {
+        [one, other] => Some(one.intersection_count(other)),
+        [first, ref middle @ .., last] => {
+            let mut common = first.clone();
+            middle.iter().for_each(|bits| common.intersect_with(bits));
+            Some(common.intersection_count(last))
+        }
+        _ => None,
+    }
+}
+
+/// Both ascend.
+fn keep_listed(rows: &mut Vec<u32>, mut listed: &[u32]) {
+    sift(rows, |row| {
+        while listed.len() > BLOCK && listed[BLOCK - 1] < row {
+            listed = &listed[BLOCK..];
+        }
+        match listed.first_chunk::<BLOCK>() {
+            Some(block) => block.iter().map(|known| u32::from(*known == row)).sum::<u32>() > 0,
+            None => listed.contains(&row),
+        }
+    });
+}
+
+/// `Vec::retain` without a branch, which the processor could not predict here.
+fn sift(rows: &mut Vec<u32>, mut keeps: impl FnMut(u32) -> bool) {
+    let mut kept = 0;
+    for index in 0..rows.len() {
+        let row = rows[index];
+        rows[kept] = row;
+        kept += usize::from(keeps(row));
+    }
+    rows.truncate(kept);
+}
