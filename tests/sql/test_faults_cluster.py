@@ -85,6 +85,12 @@ class Cluster:
         executors = self._context.statusStore().executorList(False)
         return sum(executors.apply(n).failedTasks() for n in range(executors.size()))
 
+    def failed_tasks_of_jobs(self):
+        """An executor's own count misses a task whose failure is reported after its removal."""
+        self._context.listenerBus().waitUntilEmpty()
+        jobs = self._context.statusStore().jobsList(None)
+        return sum(jobs.apply(n).numFailedTasks() for n in range(jobs.size()))
+
 
 class ClusterDb(ProxiedDb):
     def __call__(self, text):
@@ -177,7 +183,7 @@ def test_one_attempt_never_ends_and_another_fails(cluster, db, work, requests):
 
 def kill_when_stalled(cluster, db, work, requests):
     cluster.prepare(speculation=False)
-    failures = cluster.failed_tasks()
+    failures = cluster.failed_tasks_of_jobs()
     stalled = db.proxy.inject(
         after_forwarding(stall),
         lambda exchange: re.match(requests, exchange.line) and cluster.busy_executors(),
@@ -190,7 +196,7 @@ def kill_when_stalled(cluster, db, work, requests):
     [executor] = eventually(lambda: len(busy := cluster.busy_executors()) == 1 and busy)
     cluster.kill(executor)
     outcome.result()
-    assert cluster.failed_tasks() > failures
+    assert cluster.failed_tasks_of_jobs() > failures
 
 
 @pytest.mark.parametrize(

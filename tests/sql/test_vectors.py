@@ -148,7 +148,7 @@ def test_recall_is_that_of_pylance(by_path, tmp_path, method, options, probing):
 @pytest.mark.parametrize(
     ("method", "options"),
     [
-        ("ivf_pq", "refine_factor=100"),
+        ("ivf_pq", "refine_factor=50"),
         ("ivf_sq", "refine_factor=5"),
         ("ivf_hnsw_sq", "refine_factor=5, ef=900"),
     ],
