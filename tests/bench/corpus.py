@@ -68,10 +68,10 @@ def entries(folder: Path) -> pa.Array:
     return pa.array(" ".join(MARKUP.sub("", entry).split()) for entry in raw)
 
 
-def documents(source: pa.Array, first: int, count: int) -> pa.Table:
-    """Each is two random entries. The first id is the seed."""
-    left, right = np.random.default_rng(first).integers(len(source), size=(2, count))
-    body = pc.binary_join_element_wise(source.take(left), source.take(right), " ")
+def documents(source: pa.Array, first: int, count: int, entries: int = 2) -> pa.Table:
+    """Each is some random entries. The first id is the seed."""
+    picks = np.random.default_rng(first).integers(len(source), size=(entries, count))
+    body = pc.binary_join_element_wise(*(source.take(pick) for pick in picks), " ")
     return pa.table({"id": np.arange(first, first + count), "body": body})
 
 

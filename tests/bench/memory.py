@@ -1,4 +1,4 @@
-"""A full-text build over more text than the memory budget, in a JVM that does nothing else."""
+"""Full-text builds over more text than the memory budget, each in a JVM that does nothing else."""
 
 import multiprocessing
 import re
@@ -20,8 +20,10 @@ from .workspace import Workspace
 BUDGET_MIB = 1024
 HEAP_MIB = 512
 SETTINGS = {"spark.driver.memory": f"{HEAP_MIB}m", "spark.lancet.memory": f"{BUDGET_MIB}m"}
-BATCH_ROWS = 10_000
-FRAGMENTS = 16
+BATCH_ENTRIES = 20_000
+FRAGMENTS = 4
+# The dictionary's entries in each short and each long document.
+ENTRIES = [2, 200]
 
 
 def peak_resident_bytes(pid: int) -> int:
@@ -47,21 +49,26 @@ def build(folder: Path, path: Path, query: str) -> tuple[float, int, int, int]:
         return seconds, before, peak, table.count(query)
 
 
-def run(work: Workspace) -> Iterator[Figure]:
+def measure(work: Workspace, each: int) -> Figure:
     entries, path, query = work.entries, work.new_path(), work.queries[0]
-    rows = int(work.options.memory_gb * 1e9 / (2 * pc.mean(pc.binary_length(entries)).as_py() + 1))
-    tables = (corpus.documents(entries, at, min(BATCH_ROWS, rows - at)) for at in range(0, rows, BATCH_ROWS))
+    row_bytes = each * (pc.mean(pc.binary_length(entries)).as_py() + 1)
+    rows, step = int(work.options.memory_gb * 1e9 / row_bytes), BATCH_ENTRIES // each
+    tables = (corpus.documents(entries, at, min(step, rows - at), each) for at in range(0, rows, step))
     batches = (batch for table in tables for batch in table.to_batches())
     reader = pa.RecordBatchReader.from_batches(corpus.documents(entries, 0, 1).schema, batches)
     lance.write_dataset(reader, path, max_rows_per_file=-(-rows // FRAGMENTS))
 
     seconds, before, peak, count = apart(build, work.new_path(""), path, query)
     check(f"count of {query!r}", count, Pylance(path).count(query))
-    yield Figure(
-        f"Peak resident memory, build over {work.options.memory_gb:g} GB of text",
+    return Figure(
+        f"Peak resident memory, build over {work.options.memory_gb:g} GB in rows of {row_bytes:,.0f} bytes",
         peak,
         f"budget of {BUDGET_MIB} MiB plus heap of {HEAP_MIB} MiB",
         (BUDGET_MIB + HEAP_MIB) << 20,
         unit="B",
         note=f"completed {rows:,} rows in {amount(seconds, 's')}; {amount(before, 'B')} before the build",
     )
+
+
+def run(work: Workspace) -> Iterator[Figure]:
+    return (measure(work, each) for each in ENTRIES)

@@ -300,6 +300,22 @@ def test_compaction_within_uneven_segments(by_path):
     by_path.fails("OPTIMIZE {t} WITH (target_rows = 5)", "did you mean")
 
 
+def test_rows_that_fill_several_batches_are_indexed_and_compacted(by_path):
+    db, documents = by_path, [(i, text or "") for i, text in corpus(48, seed=4)]
+    # Each of two fragments has 24 MiB of text, and a batch holds 16.
+    table = pa.table({"id": range(48), "body": [text + " " * (1 << 20) for _, text in documents]})
+    lance.write_dataset(table, db.path, max_rows_per_file=24)
+    db("DELETE FROM {t} WHERE id % 5 = 0")
+    live = [(i, text) for i, text in documents if i % 5]
+    db.index("num_segments = 1")
+    assert db.scores("lance_match(body, 'oak fox')") == close_to(bm25(live, "oak fox"))
+    db("OPTIMIZE {t}")
+    assert len(db.dataset().get_fragments()) == 1
+    assert db("SELECT id, trim(body) FROM {t} ORDER BY id") == live
+    assert db.scores("lance_match(body, 'oak fox')") == close_to(bm25(live, "oak fox"))
+    assert db.metrics("SELECT id FROM {t} WHERE lance_match(body, 'oak')")["uncovered rows scanned"] == 0
+
+
 def test_show_indexes_counts_live_fragments(db):
     db.create([(1, "a"), (2, "b")], [(3, "c")])
     db.index()

@@ -20,6 +20,10 @@ use crate::{Error, Result, proto};
 const STACK_BYTES: usize = 16 << 20;
 const OVERLAPPED_READS: usize = 32;
 
+/// What one task's read holds: batches of about this size, and this much read ahead of them.
+pub const BATCH_BYTES: u64 = 16 << 20;
+pub const READ_AHEAD_BYTES: u64 = 64 << 20;
+
 pub struct Runtime {
     pub tokio: tokio::runtime::Runtime,
     pub cache: Cache,
@@ -44,10 +48,13 @@ pub fn configure(request: &proto::Configure) -> Result<()> {
 impl Runtime {
     fn new(settings: &Settings) -> Result<Self> {
         let cores = settings.parallelism;
-        if std::env::var_os("LANCE_CPU_THREADS").is_none() {
-            // SAFETY: Lance sizes its pool only by this variable. It is set once, before any of our
-            // threads exist, and the JVM reads its own copy of the environment, taken at start-up.
-            unsafe { std::env::set_var("LANCE_CPU_THREADS", cores.to_string()) };
+        // Only these size Lance's pool and the read-ahead of its index builds, which is 2 GiB each on S3.
+        let limits =
+            [("LANCE_CPU_THREADS", cores as u64), ("LANCE_DEFAULT_IO_BUFFER_SIZE", READ_AHEAD_BYTES)];
+        for (name, limit) in limits.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()) {
+            // SAFETY: it is set once, before any of our threads exist, and the JVM reads its own copy
+            // of the environment, taken at start-up.
+            unsafe { std::env::set_var(name, limit.to_string()) };
         }
         set_log(settings.log_level)?;
         for name in ["LANCE_INDEX_CACHE_SIZE", "LANCE_METADATA_CACHE_SIZE", "LANCE_ALLOCATOR_SIZE"] {

@@ -123,7 +123,7 @@ pub async fn from_data(
             ScalarIndexParams::for_builtin(method.index_type().try_into()?).with_params(&definition.params),
         ),
     };
-    let mut dataset = snapshot.dataset.as_ref().clone();
+    let mut dataset = snapshot.for_bulk_read().await?;
     let column = definition.column(snapshot)?;
     let columns = [column.as_str()];
     // The commit names it. An unused name keeps Lance from comparing it with the index it replaces.

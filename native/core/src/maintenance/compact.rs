@@ -17,6 +17,7 @@ use crate::error::{Kind, required};
 use crate::index::{Index, merge_segments};
 use crate::options::Options;
 use crate::proto::{CompactTask, request};
+use crate::runtime::READ_AHEAD_BYTES;
 use crate::table::{FragmentSize, Snapshot, damage};
 use crate::{Error, Result, replies};
 
@@ -40,7 +41,7 @@ fn compaction_options(mut options: Options) -> Result<CompactionOptions> {
         num_threads: options.count("num_threads")?,
         batch_size: options.count("batch_size")?,
         max_source_fragments: options.count("max_source_fragments")?,
-        io_buffer_size: Some(64 << 20),
+        io_buffer_size: Some(READ_AHEAD_BYTES),
         ..defaults
     };
     options.finish()?;
@@ -141,7 +142,7 @@ pub async fn compact(task: CompactTask) -> Result<String> {
     let snapshot = Snapshot::open(required(task.table.as_ref())?).await?;
     let task: CompactionTask = serde_json::from_str(&task.task)?;
     let ids: Vec<_> = task.task.fragments.iter().map(|fragment| fragment.id as u32).collect();
-    let rewritten = Box::pin(task.execute(&snapshot.dataset)).await;
+    let rewritten = Box::pin(task.execute(&snapshot.for_bulk_read().await?)).await;
     match rewritten {
         Ok(result) => Ok(serde_json::to_string(&result)?),
         Err(error) => Err(damage::in_fragments(snapshot, ids, error.into()).await),

@@ -17,13 +17,12 @@ use crate::error::required;
 use crate::metrics::Metrics;
 use crate::proto::Field;
 use crate::proto::sql_type::Kind;
+use crate::runtime::{BATCH_BYTES, READ_AHEAD_BYTES};
 use crate::table::{FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of};
 use crate::types::{convert, layout};
 use crate::{Error, Result};
 
 pub const DEFAULT_BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: u64 = 16 << 20;
-const READ_AHEAD_BYTES: u64 = 64 << 20;
 /// With more than one row in this many wanted, reading them all beats picking them out.
 const DENSE_ONE_IN: u64 = 8;
 

@@ -3,32 +3,31 @@
 mod column;
 pub mod commit;
 pub mod damage;
+mod load;
 mod moves;
 pub mod storage;
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use fixedbitset::FixedBitSet;
 use futures::TryFutureExt;
 use lance::Dataset;
-use lance::dataset::builder::DatasetBuilder;
 use lance::dataset::fragment::FileFragment;
 use lance_table::format::Fragment;
 use lance_table::io::deletion::relative_deletion_file_path;
-use once_cell::sync::Lazy;
-use parking_lot::Mutex;
 
 pub use self::column::Column;
+use self::load::{load, written_at};
 pub use self::moves::StableIds;
 use crate::cache::{Key, Weigh};
 use crate::error::Kind;
 use crate::metrics::Metrics;
 use crate::proto::sql_type::Kind as Sql;
 use crate::proto::{Field, Slice, TableInfo, TableRef};
-use crate::runtime::{overlapped, runtime};
+use crate::runtime::{BATCH_BYTES, overlapped, runtime};
 use crate::{Error, Result, types};
 
 pub const ROW_ADDRESS: &str = "_rowaddr";
@@ -151,6 +150,12 @@ impl Snapshot {
             })
         };
         runtime()?.cache.load(key, &Metrics::default(), build).await
+    }
+
+    /// This version, for Lance to index or compact. It would read thousands of rows at once, however long.
+    pub async fn for_bulk_read(&self) -> Result<Dataset> {
+        let dataset = Box::pin(load::with_batch_bytes(&self.table, Some(BATCH_BYTES))).await?;
+        if written_at(&dataset) == self.table.written_at { Ok(dataset) } else { Err(recreated(&self.table)) }
     }
 
     pub fn version(&self) -> u64 {
@@ -288,10 +293,6 @@ pub fn require_writable(table: &TableRef) -> Result<()> {
     storage::require_hard_links(&table.uri)
 }
 
-fn written_at(dataset: &Dataset) -> u64 {
-    dataset.manifest.timestamp_nanos as u64
-}
-
 async fn measure(dataset: &Arc<Dataset>, fragment: &Fragment) -> Result<FragmentSize> {
     let (rows, live) = match (fragment.physical_rows, fragment.num_rows()) {
         (Some(rows), Some(live)) => (rows, live),
@@ -304,55 +305,4 @@ async fn measure(dataset: &Arc<Dataset>, fragment: &Fragment) -> Result<Fragment
     let sizes = fragment.files.iter().map(|file| file.file_size_bytes.get().map(u64::from));
     let bytes = sizes.sum::<Option<u64>>().unwrap_or(rows as u64 * UNKNOWN_ROW_BYTES);
     Ok(FragmentSize { id: fragment.id as u32, rows: rows as u32, live: live as u32, bytes })
-}
-
-async fn load(table: &TableRef) -> Result<Dataset> {
-    let dataset = load_once(table).await?;
-    if !replaced(table, &dataset) {
-        return Ok(dataset);
-    }
-    runtime()?.forget_tables();
-    load_once(table).await
-}
-
-async fn load_once(table: &TableRef) -> Result<Dataset> {
-    let mut builder = DatasetBuilder::from_uri(&table.uri)
-        .with_store_params(storage::params(table).await?)
-        .with_session(runtime()?.session());
-    if table.managed_versioning {
-        builder = builder.with_commit_handler(storage::commit_handler(table).await?);
-    }
-    let version = (table.version != 0).then_some(table.version);
-    builder = match (&table.branch, version) {
-        (Some(branch), _) => builder.with_branch(branch, version),
-        (None, Some(version)) => builder.with_version(version),
-        (None, None) => builder,
-    };
-    let place = storage::printable(&table.uri);
-    let error = match builder.load().await {
-        Ok(dataset) => return Ok(dataset),
-        Err(error) => Error::from(error),
-    };
-    Err(match (damage::in_manifest(table.clone(), error).await, version) {
-        (error, Some(version)) if error.kind == Kind::NoTable => Error::invalid(format!(
-            "the table at {place} has no version {version}; it may have been vacuumed"
-        )),
-        (error, None) if error.kind == Kind::NoTable => {
-            Error::new(Kind::NoTable, format!("there is no Lance table at {place}"))
-        }
-        (error, _) => error.context(format!("cannot open the table at {place}")),
-    })
-}
-
-/// Whether another table stood at this path before: versions then go back as time goes on.
-fn replaced(table: &TableRef, dataset: &Dataset) -> bool {
-    static NEWEST: Lazy<Mutex<HashMap<Key, (u64, u64)>>> = Lazy::new(Mutex::default);
-    let (version, time) = (dataset.manifest.version, written_at(dataset));
-    let mut newest = NEWEST.lock();
-    let seen = newest.entry(Key::of((&table.uri, &table.branch))).or_default();
-    let replaced = version <= seen.0 && time > seen.1;
-    if replaced || version > seen.0 {
-        *seen = (version, time);
-    }
-    replaced
 }
