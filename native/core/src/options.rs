@@ -1,7 +1,7 @@
 //! Named options as people type them: in any letter case, with spaces, and with typos.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -65,6 +65,9 @@ impl Options {
     }
 
     pub fn text(&mut self, name: &'static str) -> Option<String> {
+        if self.entries.is_empty() {
+            return None;
+        }
         self.known.push(name);
         self.entries.remove(&name.to_lowercase())
     }
@@ -92,8 +95,10 @@ impl Options {
         name: &'static str,
         range: RangeInclusive<T>,
     ) -> Result<Option<T>> {
-        let whole = if "0.5".parse::<T>().is_ok() { "" } else { "whole " };
-        let allowed = format!("a {whole}number from {} to {}", range.start(), range.end());
+        let allowed = fmt::from_fn(|f| {
+            let whole = if "0.5".parse::<T>().is_ok() { "" } else { "whole " };
+            write!(f, "a {whole}number from {} to {}", range.start(), range.end())
+        });
         self.take(name, allowed, |value| value.parse().ok().filter(|number| range.contains(number)))
     }
 
@@ -115,7 +120,7 @@ impl Options {
 
     /// One of a few words, returned as it is spelt in `words`.
     pub fn choice(&mut self, name: &'static str, words: &[&'static str]) -> Result<Option<&'static str>> {
-        let allowed = format!("one of {}", words.join(", "));
+        let allowed = fmt::from_fn(|f| write!(f, "one of {}", words.join(", ")));
         self.take(name, allowed, |value| words.iter().copied().find(|word| word.eq_ignore_ascii_case(value)))
     }
 

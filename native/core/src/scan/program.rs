@@ -116,7 +116,10 @@ impl Program {
 
     /// The searched columns, with the one that ranks by distance first.
     pub fn sources(&self) -> impl Iterator<Item = &Source> {
-        self.nearest.iter().map(|nearest| &nearest.source).chain(&self.searcher.sources)
+        self.nearest
+            .iter()
+            .map(|nearest| &nearest.source)
+            .chain(self.searcher.sources.iter().map(Arc::as_ref))
     }
 
     pub fn has_search(&self) -> bool {

@@ -13,6 +13,8 @@ use prost::Message;
 use uuid::Uuid;
 
 use super::analyser::Analyser;
+use super::query::Corpus;
+use super::segment::Facts;
 use crate::cache::{Key, Weigh};
 use crate::error::Kind;
 use crate::index::Method;
@@ -32,6 +34,7 @@ pub struct Covering {
     pub fragments: Vec<u32>,
     /// Changes whenever its documents could map to other rows.
     pub key: Key,
+    pub(super) facts: Facts,
 }
 
 #[derive(Default)]
@@ -42,6 +45,18 @@ pub struct Coverage {
     pub covered_rows: u64,
     pub index_bytes: u64,
     by_fragment: BTreeMap<u32, usize>,
+}
+
+/// Where a corpus is in one version of a table.
+pub struct Source {
+    pub column: Column,
+    pub coverage: Arc<Coverage>,
+}
+
+impl Weigh for Source {
+    fn bytes(&self) -> usize {
+        512 + self.coverage.bytes()
+    }
 }
 
 impl Weigh for Coverage {
@@ -146,29 +161,40 @@ impl Covering {
             reuse.map(|reuse| reuse.uuid),
             places.collect::<Result<Vec<_>>>()?,
         ));
-        Ok(Self { metadata, fragments, key })
+        Ok(Self { metadata, fragments, key, facts: Facts::default() })
+    }
+}
+
+impl Source {
+    pub async fn of(snapshot: &Snapshot, corpus: &Corpus) -> Result<Arc<Self>> {
+        let find = || async {
+            let column = Column::resolve(snapshot, &corpus.path)?;
+            if !column.is_text() {
+                return Err(Error::invalid(format!(
+                    "column '{column}' cannot be searched; it must be STRING or ARRAY<STRING>"
+                )));
+            }
+            let coverage = Arc::new(Coverage::of(snapshot, &column, &corpus.analyser).await?);
+            Ok(Self { column, coverage })
+        };
+        let key = Key::of((snapshot.key, &corpus.path, corpus.analyser.key));
+        runtime()?.cache.load(key, &Metrics::default(), find).await
     }
 }
 
 impl Coverage {
     /// An index with another analyser is of no use to this search, and counts as none.
-    pub async fn of(snapshot: &Snapshot, column: &Column, analyser: &Analyser) -> Result<Arc<Self>> {
-        let find = || async {
-            let segments = segments_of(snapshot, column).await?;
-            let mut coverage = Self::default();
-            if analyser_in(snapshot, &segments).await?.settings != analyser.settings {
-                return Ok(coverage);
-            }
-            for metadata in segments {
-                coverage.index_name = Some(metadata.name.clone());
-                coverage.add(snapshot, Covering::new(snapshot, metadata).await?)?;
-            }
-            Ok(coverage)
-        };
-        runtime()?
-            .cache
-            .load(Key::of((snapshot.key, &column.path, analyser.key)), &Metrics::default(), find)
-            .await
+    async fn of(snapshot: &Snapshot, column: &Column, analyser: &Analyser) -> Result<Self> {
+        let segments = segments_of(snapshot, column).await?;
+        let mut coverage = Self::default();
+        if analyser_in(snapshot, &segments).await?.key != analyser.key {
+            return Ok(coverage);
+        }
+        for metadata in segments {
+            coverage.index_name = Some(metadata.name.clone());
+            coverage.add(snapshot, Covering::new(snapshot, metadata).await?)?;
+        }
+        Ok(coverage)
     }
 
     pub fn add(&mut self, snapshot: &Snapshot, segment: Covering) -> Result<()> {

@@ -24,12 +24,12 @@ mod top;
 
 pub(crate) use self::analyser::Analyser;
 use self::analyser::UNKNOWN_ANALYSER;
-pub(crate) use self::coverage::{Coverage, Covering, indexed_columns, indexes_list_elements};
+pub(crate) use self::coverage::{Coverage, Covering, Source, indexed_columns, indexes_list_elements};
 pub(crate) use self::matcher::match_row;
 pub use self::query::Query;
 pub(crate) use self::query::{SearchOptions, describe, take_search};
 pub(crate) use self::score::Scorer;
-pub(crate) use self::searcher::{Searcher, Source};
+pub(crate) use self::searcher::Searcher;
 pub(crate) use self::segment::Segment;
 pub(crate) use self::slice::SliceSearch;
 pub use self::table_search::TableSearch;

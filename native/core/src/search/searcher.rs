@@ -6,29 +6,22 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use tokio::sync::OnceCell;
 
-use super::coverage::Coverage;
+use super::coverage::Source;
 use super::pattern::Pattern;
 use super::postings::Words;
 use super::query::{Clause, Query};
 use super::segment::{Counted, Segment, SegmentWords};
 use super::statistics::{self, Weights};
 use super::{SliceSearch, text};
+use crate::Result;
 use crate::proto::{FtsGlobalStatistics, LocalStatistics, ScanPart, Slice, local_statistics};
 use crate::runtime::overlapped;
 use crate::scan::{Fetcher, live_rows};
-use crate::table::Column;
-use crate::{Error, Result};
-
-/// Where a corpus is in one version of a table.
-pub struct Source {
-    pub column: Column,
-    pub coverage: Arc<Coverage>,
-}
 
 /// One task's view of a query. It opens only the segments that its slices need.
 pub struct Searcher {
     pub query: Query,
-    pub sources: Vec<Source>,
+    pub sources: Vec<Arc<Source>>,
     pub(super) fetcher: Fetcher,
     pub(super) weights: Option<Weights>,
     /// For each corpus and segment. `None` inside means that the segment is unusable.
@@ -43,14 +36,7 @@ impl Searcher {
     ) -> Result<Self> {
         let mut sources = Vec::new();
         for corpus in &query.corpora {
-            let column = Column::resolve(&fetcher.snapshot, &corpus.path)?;
-            if !column.is_text() {
-                return Err(Error::invalid(format!(
-                    "column '{column}' cannot be searched; it must be STRING or ARRAY<STRING>"
-                )));
-            }
-            let coverage = Coverage::of(&fetcher.snapshot, &column, &corpus.analyser).await?;
-            sources.push(Source { column, coverage });
+            sources.push(Source::of(&fetcher.snapshot, corpus).await?);
         }
         let opened = sources
             .iter()
@@ -82,7 +68,7 @@ impl Searcher {
     }
 
     fn identities(&self) -> Vec<statistics::Identity> {
-        let identity = |source: &Source| statistics::Identity {
+        let identity = |source: &Arc<Source>| statistics::Identity {
             index_name: source.coverage.index_name.clone().unwrap_or_default(),
             column: source.column.to_string(),
             segments: source.coverage.uuids(),
@@ -150,29 +136,35 @@ impl Searcher {
         Ok(SliceSearch::new(self, slice, corpora))
     }
 
-    /// The counts of a segment's dictionary, if its documents are exactly the live rows of `slices`.
-    async fn dictionary_counts(
-        &self,
-        corpus: usize,
-        patterns: &[Pattern],
-        slices: &[Slice],
-    ) -> Result<Option<local_statistics::Corpus>> {
+    /// The segment that covers `slices` and nothing else.
+    async fn whole_segment(&self, corpus: usize, slices: &[Slice]) -> Result<Option<Segment<'_>>> {
         let coverage = &self.sources[corpus].coverage;
         let Some(number) = slices.first().and_then(|slice| coverage.segment_of(slice.fragment)) else {
             return Ok(None);
         };
-        let whole = |id: &u32| {
-            self.fetcher.snapshot.size(*id).map(|size| Slice { fragment: *id, start: 0, end: size.rows })
+        let fragments = &coverage.segments[number].fragments;
+        let is_whole = |(id, slice): (&u32, &Slice)| {
+            let size = self.fetcher.snapshot.size(*id);
+            size.is_ok_and(|size| *slice == Slice { fragment: *id, start: 0, end: size.rows })
         };
-        if coverage.segments[number].fragments.iter().map(whole).collect::<Result<Vec<_>>>()? != slices {
+        if fragments.len() != slices.len() || !fragments.iter().zip(slices).all(is_whole) {
             return Ok(None);
         }
-        let Some(segment) = self.segment(corpus, number).await? else { return Ok(None) };
-        let (totals, words) = futures::try_join!(segment.totals_if_clean(), segment.frequencies(patterns))?;
-        Ok(totals.map(|(document_count, token_count)| local_statistics::Corpus {
-            document_count,
-            token_count,
-            document_frequencies: words.into_iter().map(|word| (word.word, word.documents)).collect(),
+        self.segment(corpus, number).await
+    }
+
+    /// The counts of a segment's dictionary, if its documents are exactly the live rows of `slices`.
+    async fn dictionary_counts(
+        &self,
+        corpus: usize,
+        slices: &[Slice],
+    ) -> Result<Option<local_statistics::Corpus>> {
+        let Some(segment) = self.whole_segment(corpus, slices).await? else { return Ok(None) };
+        let counts = segment.counts_if_clean(&self.query.corpora[corpus].patterns).await?;
+        Ok(counts.map(|(totals, words)| local_statistics::Corpus {
+            document_count: totals.documents,
+            token_count: totals.tokens,
+            document_frequencies: words.into_iter().map(|word| (word.word.into(), word.documents)).collect(),
         }))
     }
 
@@ -214,14 +206,14 @@ impl Searcher {
         if pattern.distance > 0 {
             return Ok(None);
         }
-        let counts = self.dictionary_counts(*corpus, std::slice::from_ref(pattern), slices).await?;
+        let Some(segment) = self.whole_segment(*corpus, slices).await? else { return Ok(None) };
+        let counts = segment.counts_if_clean(std::slice::from_ref(pattern)).await?;
         self.fetcher.metrics.segments_searched.add(counts.is_some().into());
-        Ok(counts.map(|counts| counts.document_frequencies.values().sum()))
+        Ok(counts.map(|(_, words)| words.iter().map(|word| word.documents).sum()))
     }
 
     pub async fn statistics(&self, slices: &[Slice]) -> Result<LocalStatistics> {
-        let known = self.query.corpora.iter().enumerate();
-        let known = known.map(|(number, corpus)| self.dictionary_counts(number, &corpus.patterns, slices));
+        let known = (0..self.sources.len()).map(|corpus| self.dictionary_counts(corpus, slices));
         let (known, ()) =
             futures::try_join!(overlapped(known.collect()), self.fetcher.snapshot.read_deletions(slices))?;
         let mut corpora = Vec::with_capacity(known.len());
@@ -246,12 +238,12 @@ impl Searcher {
     }
 
     /// `None` if the segment is unusable.
-    async fn frequencies(
+    async fn frequencies<'p>(
         &self,
         corpus: usize,
         number: usize,
-        patterns: &[Pattern],
-    ) -> Result<Option<Vec<Counted>>> {
+        patterns: &'p [Pattern],
+    ) -> Result<Option<Vec<Counted<'p>>>> {
         let Some(segment) = self.segment(corpus, number).await? else { return Ok(None) };
         segment.frequencies(patterns).await.map(Some)
     }

@@ -3,12 +3,14 @@
 mod files;
 mod rows;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all};
 use lance_index::scalar::inverted::PostingList;
 use lance_table::format::IndexMetadata;
+use tokio::sync::OnceCell;
 
 use self::files::Files;
 use self::rows::{DEAD, Rows};
@@ -47,17 +49,38 @@ impl Weigh for Frequency {
     }
 }
 
-pub struct Counted {
+pub struct Counted<'p> {
     /// The index of the pattern that stands for the word.
     pub pattern: usize,
-    pub word: String,
+    pub word: Cow<'p, str>,
     pub documents: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Totals {
+    pub documents: u64,
+    pub tokens: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Layout {
+    /// Absent if we cannot read the segment.
+    analyser: Option<Key>,
+    has_positions: bool,
+}
+
+/// What a version of the table has learnt of a segment. With it, a search for words that are in the
+/// cache needs none of the segment's files.
+#[derive(Default)]
+pub struct Facts {
+    layout: OnceCell<Layout>,
+    totals_if_clean: OnceCell<Option<Totals>>,
 }
 
 pub struct Segment<'a> {
     snapshot: &'a Snapshot,
     covering: &'a Covering,
-    files: Arc<Files>,
+    files: OnceCell<Arc<Files>>,
     metrics: &'a Metrics,
 }
 
@@ -79,36 +102,69 @@ impl<'a> Segment<'a> {
         analyser: Option<&Analyser>,
         metrics: &'a Metrics,
     ) -> Result<Option<Self>> {
-        let key = Key::of((snapshot.access, covering.metadata.uuid));
-        let files = runtime()?
-            .cache
-            .load(key, metrics, || Files::open(snapshot, &covering.metadata, metrics))
-            .await?;
-        let usable =
-            files.analyser.as_ref().is_some_and(|own| analyser.is_none_or(|wanted| wanted.key == own.key));
-        Ok(usable.then_some(Self { snapshot, covering, files, metrics }))
+        let segment = Self { snapshot, covering, files: OnceCell::new(), metrics };
+        let own = segment.layout().await?.analyser;
+        Ok(own.is_some_and(|own| analyser.is_none_or(|wanted| wanted.key == own)).then_some(segment))
+    }
+
+    async fn files(&self) -> Result<&Files> {
+        let Self { snapshot, covering, metrics, .. } = self;
+        let open = || async {
+            let key = Key::of((snapshot.access, covering.metadata.uuid));
+            runtime()?.cache.load(key, metrics, || Files::open(snapshot, &covering.metadata, metrics)).await
+        };
+        Ok(once(&self.files, open).await?)
+    }
+
+    async fn layout(&self) -> Result<Layout> {
+        let read = || async {
+            let Files { analyser, has_positions, .. } = self.files().await?;
+            Ok(Layout { analyser: analyser.as_ref().map(|own| own.key), has_positions: *has_positions })
+        };
+        once(&self.covering.facts.layout, read).await.copied()
+    }
+
+    async fn map_rows(&self) -> Result<Rows> {
+        Rows::map(self.snapshot, self.covering, self.files().await?, self.metrics).await
     }
 
     async fn rows(&self) -> Result<Arc<Rows>> {
-        let map = || Rows::map(self.snapshot, self.covering, &self.files, self.metrics);
-        runtime()?.cache.load(self.covering.key, self.metrics, map).await
+        runtime()?.cache.load(self.covering.key, self.metrics, || self.map_rows()).await
     }
 
-    /// Documents and tokens, if every document is a live row that the segment covers. Only then do
-    /// the frequencies in its dictionary count live rows.
-    pub async fn totals_if_clean(&self) -> Result<Option<(u64, u64)>> {
-        let rows = self.rows().await?;
-        for (id, lengths) in &rows.lengths {
-            let deleted = self.snapshot.deleted(*id, self.metrics).await?;
-            if deleted.is_some_and(|deleted| deleted.ones().any(|row| lengths.get(row as u32) > 0)) {
-                return Ok(None);
+    /// `None` unless every document is a live row that the segment covers. Only then do the
+    /// frequencies in its dictionary count live rows.
+    pub async fn totals_if_clean(&self) -> Result<Option<Totals>> {
+        let count = || async {
+            let (rows, mut totals) = (self.rows().await?, Totals { documents: 0, tokens: 0 });
+            for (id, lengths) in &rows.lengths {
+                let deleted = self.snapshot.deleted(*id, self.metrics).await?;
+                if deleted.is_some_and(|deleted| deleted.ones().any(|row| lengths.get(row as u32) > 0)) {
+                    return Ok(None);
+                }
+                totals.documents += lengths.documents;
+                totals.tokens += lengths.tokens;
+            }
+            Ok(rows.all_mapped.then_some(totals))
+        };
+        once(&self.covering.facts.totals_if_clean, count).await.copied()
+    }
+
+    /// The same, with the frequencies of the words that the patterns stand for.
+    pub async fn counts_if_clean<'p>(
+        &self,
+        patterns: &'p [Pattern],
+    ) -> Result<Option<(Totals, Vec<Counted<'p>>)>> {
+        match self.covering.facts.totals_if_clean.get() {
+            Some(None) => Ok(None),
+            Some(Some(totals)) => Ok(Some((*totals, self.frequencies(patterns).await?))),
+            // Most segments are clean, so the two reads overlap.
+            None => {
+                let (totals, words) =
+                    Box::pin(try_join(self.totals_if_clean(), self.frequencies(patterns))).await?;
+                Ok(totals.map(|totals| (totals, words)))
             }
         }
-        Ok(rows.all_mapped.then(|| {
-            rows.lengths.values().fold((0, 0), |(documents, tokens), lengths| {
-                (documents + lengths.documents, tokens + lengths.tokens)
-            })
-        }))
     }
 
     /// Whether a segment has no dead postings.
@@ -131,45 +187,43 @@ impl<'a> Segment<'a> {
             IndexMetadata { fragment_bitmap: Some(fragments.iter().collect()), ..metadata.clone() };
         let covering = Covering::new(snapshot, metadata).await?;
         match Segment::open(snapshot, &covering, None, metrics).await? {
-            Some(segment) => Ok(Rows::map(snapshot, &covering, &segment.files, metrics).await?.any_mapped),
+            Some(segment) => Ok(segment.map_rows().await?.any_mapped),
             None => Ok(true),
         }
     }
 
-    /// The words of the dictionary that a pattern stands for.
-    pub async fn expand(&self, pattern: &Pattern) -> Result<Vec<String>> {
-        if pattern.distance == 0 {
-            return Ok(vec![pattern.text.clone()]);
-        }
+    /// The words of the dictionary that a fuzzy pattern stands for.
+    async fn expand(&self, pattern: &Pattern) -> Result<Arc<Expansions>> {
         let walk = || async {
-            Ok(Expansions(
-                pattern.words_in(self.files.partitions.iter().map(|partition| &partition.dictionary)),
-            ))
+            let partitions = self.files().await?.partitions.iter();
+            Ok(Expansions(pattern.words_in(partitions.map(|partition| &partition.dictionary))))
         };
-        let key = Key::of((self.covering.metadata.uuid, pattern));
-        Ok(runtime()?.cache.load(key, self.metrics, walk).await?.0.clone())
+        runtime()?.cache.load(Key::of((self.covering.metadata.uuid, pattern)), self.metrics, walk).await
     }
 
     /// Each word that the patterns stand for, with the index of its pattern.
-    async fn expand_all(&self, patterns: &[Pattern]) -> Result<Vec<(usize, String)>> {
+    async fn expand_all<'p>(&self, patterns: &'p [Pattern]) -> Result<Vec<(usize, Cow<'p, str>)>> {
         let mut words = Vec::with_capacity(patterns.len());
         for (number, pattern) in patterns.iter().enumerate() {
-            words.extend(self.expand(pattern).await?.into_iter().map(|word| (number, word)));
+            if pattern.distance == 0 {
+                words.push((number, pattern.text.as_str().into()));
+            } else {
+                words.extend(self.expand(pattern).await?.0.iter().map(|word| (number, word.clone().into())));
+            }
         }
         Ok(words)
     }
 
     /// Each word that the patterns stand for, with the documents that have it, dead ones included.
     /// It reads no postings.
-    pub async fn frequencies(&self, patterns: &[Pattern]) -> Result<Vec<Counted>> {
+    pub async fn frequencies<'p>(&self, patterns: &'p [Pattern]) -> Result<Vec<Counted<'p>>> {
         let words = &self.expand_all(patterns).await?;
         let keys: Vec<_> =
             words.iter().map(|(_, word)| Key::of((self.covering.metadata.uuid, word))).collect();
         let read = |missing: Vec<usize>| async move {
-            let words: Vec<_> = missing.iter().map(|index| words[*index].1.as_str()).collect();
-            let counts =
-                try_join_all(self.files.partitions.iter().map(|partition| partition.frequencies(&words)))
-                    .await?;
+            let words: Vec<_> = missing.iter().map(|index| &*words[*index].1).collect();
+            let partitions = self.files().await?.partitions.iter();
+            let counts = try_join_all(partitions.map(|partition| partition.frequencies(&words))).await?;
             Ok((0..words.len())
                 .map(|word| Frequency(counts.iter().map(|counts| counts[word]).sum()))
                 .collect())
@@ -186,7 +240,7 @@ impl<'a> Segment<'a> {
     }
 
     pub async fn words(&self, patterns: &[Pattern]) -> Result<SegmentWords> {
-        let has_positions = self.files.has_positions;
+        let has_positions = self.layout().await?.has_positions;
         let (placed, plain): (Vec<_>, Vec<_>) = (self.expand_all(patterns).await?.into_iter())
             .partition(|(number, _)| has_positions && patterns[*number].needs_positions);
         let (rows, of_placed, of_plain) =
@@ -203,14 +257,14 @@ impl<'a> Segment<'a> {
 
     async fn postings(
         &self,
-        words: &[(usize, String)],
+        words: &[(usize, Cow<'_, str>)],
         with_positions: bool,
     ) -> Result<Vec<Arc<ByFragment>>> {
         let keys: Vec<_> =
             words.iter().map(|(_, word)| Key::of((self.covering.key, word, with_positions))).collect();
         let read = |missing: Vec<usize>| async move {
-            let words: Vec<_> = missing.iter().map(|index| words[*index].1.as_str()).collect();
-            let reads = self.files.partitions.iter();
+            let words: Vec<_> = missing.iter().map(|index| &*words[*index].1).collect();
+            let reads = self.files().await?.partitions.iter();
             let lists = try_join_all(
                 reads.map(|partition| partition.posting_lists(&words, with_positions, self.metrics)),
             );
@@ -223,6 +277,14 @@ impl<'a> Segment<'a> {
             Ok(decoded)
         };
         runtime()?.cache.load_all(&keys, self.metrics, read).await
+    }
+}
+
+/// The rare first call is boxed, so that the futures of all later ones stay small.
+async fn once<T, F: Future<Output = Result<T>>>(cell: &OnceCell<T>, init: impl FnOnce() -> F) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => Box::pin(cell.get_or_try_init(init)).await,
     }
 }
 
