@@ -91,6 +91,11 @@ def test_every_sql_type_returns_as_it_was_written(db):
     db(f"INSERT INTO {{t}} {source}")
     text = "SELECT " + ", ".join(f"CAST(c{n} AS STRING)" for n in range(len(SQL_TYPES)))
     assert db(f"{text} FROM {{t}} ORDER BY id") == db(f"{text} FROM ({source}) ORDER BY id")
+    # The driver copies a top-k's rows by a way of its own.
+    db.set("spark.lancet.search.execution", "driver")
+    top = f"{text} FROM {{t}} WHERE lance_match(c10, 'yew') OR id >= 0 ORDER BY _score DESC, id LIMIT 3"
+    assert "LancetGather" in db.plan(top)
+    assert db(top) == db(f"{text} FROM ({source}) ORDER BY id")
     assert db.spark.table(db.t).dtypes == db.frame(source).dtypes
     assert db.dataset().schema.types[1:] == [kind for _, kind, _ in SQL_TYPES]
 

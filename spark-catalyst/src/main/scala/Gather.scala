@@ -78,9 +78,12 @@ final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Step
     } finally reader.close()
   }
 
-  /** Copies rows out of the batch, whose memory goes with the next one. */
+  /** Copies rows out of the batch, whose memory goes with the next one. They are too few to generate code for. */
   private def toUnsafe(schema: StructType): InternalRow => InternalRow = {
-    val projection = UnsafeProjection.create(schema)
+    val columns = Array.tabulate[Expression](schema.length)(at =>
+      BoundReference(at, schema(at).dataType, nullable = true)
+    )
+    val projection = new InterpretedUnsafeProjection(columns)
     projection(_).copy()
   }
 
