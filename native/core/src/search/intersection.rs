@@ -5,32 +5,34 @@ use super::postings::Postings;
 /// Rows that are compared at once, in two vector instructions.
 const BLOCK: usize = 16;
 
-/// The rows, ascending, found from the rarest word's. `None` if no word is rare.
-pub fn few(lists: &mut [&Postings]) -> Option<Vec<u32>> {
+/// Makes `rows` those rows, ascending, found from the rarest word's. `None` if no word is rare.
+pub fn few(lists: &mut [&Postings], rows: &mut Vec<u32>) -> Option<()> {
     lists.sort_unstable_by_key(|list| list.rows.len());
     let (rarest, others) = lists.split_first().filter(|(rarest, _)| rarest.bits().is_none())?;
-    let mut rows = rarest.rows.clone();
+    rows.clone_from(&rarest.rows);
     // A bitset answers faster than a list, and so goes first.
     for bits in others.iter().filter_map(|list| list.bits()) {
-        sift(&mut rows, |row| bits.contains(row as usize));
+        sift(rows, |row| bits.contains(row as usize));
     }
     for list in others.iter().filter(|list| list.bits().is_none()) {
-        keep_listed(&mut rows, &list.rows);
+        keep_listed(rows, &list.rows);
     }
-    Some(rows)
+    Some(())
 }
 
-/// How many rows there are, deleted ones included.
-pub fn count(lists: &mut [&Postings]) -> Option<usize> {
-    if let Some(rows) = few(lists) {
-        return Some(rows.len());
+/// How many rows have two or more words, deleted ones included.
+pub fn count(lists: &mut [&Postings], scratch: &mut Vec<u32>) -> Option<usize> {
+    if few(lists, scratch).is_some() {
+        return Some(scratch.len());
     }
-    match lists.iter().map(|list| list.bits()).collect::<Option<Vec<_>>>()?[..] {
-        [one, other] => Some(one.intersection_count(other)),
-        [first, ref middle @ .., last] => {
-            let mut common = first.clone();
-            middle.iter().for_each(|bits| common.intersect_with(bits));
-            Some(common.intersection_count(last))
+    match lists {
+        [one, other] => Some(one.bits()?.intersection_count(other.bits()?)),
+        [first, middle @ .., last] => {
+            let mut common = first.bits()?.clone();
+            for list in middle {
+                common.intersect_with(list.bits()?);
+            }
+            Some(common.intersection_count(last.bits()?))
         }
         _ => None,
     }

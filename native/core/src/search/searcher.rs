@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 use super::coverage::Source;
 use super::pattern::Pattern;
 use super::postings::Words;
-use super::query::{Clause, Query};
+use super::query::Query;
 use super::segment::{Counted, Segment, SegmentWords};
 use super::statistics::{self, Weights};
 use super::{SliceSearch, text};
@@ -160,7 +160,7 @@ impl Searcher {
         slices: &[Slice],
     ) -> Result<Option<local_statistics::Corpus>> {
         let Some(segment) = self.whole_segment(corpus, slices).await? else { return Ok(None) };
-        let counts = segment.counts_if_clean(&self.query.corpora[corpus].patterns).await?;
+        let counts = segment.if_clean(segment.frequencies(&self.query.corpora[corpus].patterns)).await?;
         Ok(counts.map(|(totals, words)| local_statistics::Corpus {
             document_count: totals.documents,
             token_count: totals.tokens,
@@ -186,7 +186,7 @@ impl Searcher {
 
     /// The number of live rows in `slices` that match one search.
     pub async fn count(&self, leaf: usize, slices: &[Slice]) -> Result<u64> {
-        if let Some(count) = self.count_by_dictionary(leaf, slices).await? {
+        if let Some(count) = self.count_in_segment(leaf, slices).await? {
             return Ok(count);
         }
         self.read_ahead(slices).await?;
@@ -198,18 +198,21 @@ impl Searcher {
         Ok(count)
     }
 
-    /// The count of a search for one exact term, if the dictionary has it.
-    async fn count_by_dictionary(&self, leaf: usize, slices: &[Slice]) -> Result<Option<u64>> {
-        let [Clause { corpus, terms }] = &self.query.leaves[leaf].clauses[..] else { return Ok(None) };
-        let [term] = &terms[..] else { return Ok(None) };
-        let pattern = &self.query.corpora[*corpus].patterns[term.pattern];
-        if pattern.distance > 0 {
+    /// The count of a search that needs all of some exact terms, if `slices` are one clean segment.
+    async fn count_in_segment(&self, leaf: usize, slices: &[Slice]) -> Result<Option<u64>> {
+        let leaf = &self.query.leaves[leaf];
+        let [clause] = &leaf.clauses[..] else { return Ok(None) };
+        let patterns =
+            clause.terms.iter().map(|term| &self.query.corpora[clause.corpus].patterns[term.pattern]);
+        let needs_all = clause.terms.len() == 1 || clause.terms.len() > 1 && leaf.options.all_terms;
+        if !needs_all || leaf.is_phrase(clause) || patterns.clone().any(|pattern| pattern.distance > 0) {
             return Ok(None);
         }
-        let Some(segment) = self.whole_segment(*corpus, slices).await? else { return Ok(None) };
-        let counts = segment.counts_if_clean(std::slice::from_ref(pattern)).await?;
-        self.fetcher.metrics.segments_searched.add(counts.is_some().into());
-        Ok(counts.map(|(_, words)| words.iter().map(|word| word.documents).sum()))
+        let Some(segment) = self.whole_segment(clause.corpus, slices).await? else { return Ok(None) };
+        let words: Vec<_> = patterns.map(|pattern| pattern.text.as_str().into()).enumerate().collect();
+        let count = segment.if_clean(segment.count_with_all(&words)).await?;
+        self.fetcher.metrics.segments_searched.add(count.is_some().into());
+        Ok(count.map(|(_, count)| count))
     }
 
     pub async fn statistics(&self, slices: &[Slice]) -> Result<LocalStatistics> {

@@ -63,14 +63,6 @@ impl<'a> SliceSearch<'a> {
     /// How many live rows match a search. Where it can, it makes no set of them.
     pub async fn count(&mut self, number: usize) -> Result<u64> {
         let leaf = &self.searcher.query.leaves[number];
-        let size = self.searcher.fetcher.snapshot.size(self.slice.fragment)?;
-        let all_live = self.slice.start == 0 && self.slice.end == size.rows && size.live == size.rows;
-        if let [clause] = &leaf.clauses[..]
-            && (all_live && leaf.options.all_terms && !leaf.is_phrase(clause))
-            && let Some(count) = self.lists(clause).and_then(|mut lists| intersection::count(&mut lists))
-        {
-            return Ok(count as u64);
-        }
         let within = &live_rows(&self.searcher.fetcher, self.slice).await?;
         let few = match &leaf.clauses[..] {
             [clause] if leaf.is_phrase(clause) => Some(self.with_phrase(number, clause, within).await?),
@@ -131,7 +123,8 @@ impl<'a> SliceSearch<'a> {
 
     /// The same rows, found from the rarest word's. `None` if a term has several words, or if none is rare.
     fn few_with_all_terms(&self, clause: &Clause, within: &FixedBitSet) -> Option<Vec<u32>> {
-        let mut rows = intersection::few(&mut self.lists(clause)?)?;
+        let mut rows = Vec::new();
+        intersection::few(&mut self.lists(clause)?, &mut rows)?;
         rows.retain(|row| within.contains(*row as usize));
         Some(rows)
     }

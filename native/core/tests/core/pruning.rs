@@ -61,13 +61,20 @@ fn intersections_of_common_and_rare_words_are_counted_exactly() {
     let table = Table::create(&rows[..18_000], ROWS_PER_FRAGMENT as usize, false);
     table.sql("ALTER TABLE t CREATE INDEX i USING fts (body) WITH (num_segments = 1)");
     table.append(&rows[18_000..]);
-    // The first fragment and the uncovered one stay whole, and so take the quick way.
+    // A clean segment is counted as a whole, and any other a fragment at a time.
+    check_intersections(&table, rows.iter());
     table.delete("id % 3 = 0 AND id >= 9000 AND id < 18000");
-    let live = rows.iter().filter(|row| row.id % 3 != 0 || !(9_000..18_000).contains(&row.id));
+    check_intersections(
+        &table,
+        rows.iter().filter(|row| row.id % 3 != 0 || !(9_000..18_000).contains(&row.id)),
+    );
+}
+
+fn check_intersections<'a>(table: &Table, live: impl Iterator<Item = &'a Row>) {
     let texts: Vec<Vec<_>> = live.map(|row| row.body.as_ref().unwrap().split(' ').collect()).collect();
     let open = TableSearch::open(TableRef { uri: table.uri.clone(), ..TableRef::default() }, "body").unwrap();
     let rare = (40..52).map(|rank| format!("w{rank} w{}", rank + 1));
-    let mixed = ["w1 w2", "w1 w1", "w1 w2 w3 w4", "w1 w60", "w2 w45 w47", "w1 absent", "w300 w41"];
+    let mixed = ["w1", "w1 w2", "w1 w1", "w1 w2 w3 w4", "w1 w60", "w2 w45 w47", "w1 absent", "w300 w41"];
     let mut found = 0;
     for query in rare.chain(mixed.map(String::from)) {
         let expected = texts.iter().filter(|text| query.split(' ').all(|word| text.contains(&word))).count();

@@ -16,10 +16,12 @@ use self::files::Files;
 use self::rows::{DEAD, Rows};
 use super::analyser::Analyser;
 use super::coverage::Covering;
+use super::intersection;
 use super::pattern::Pattern;
 use super::postings::{Postings, Word, Words};
 use crate::Result;
 use crate::cache::{Key, Weigh};
+use crate::error::required;
 use crate::metrics::Metrics;
 use crate::runtime::runtime;
 use crate::table::{Snapshot, fragment_of};
@@ -83,6 +85,9 @@ pub struct Segment<'a> {
     files: OnceCell<Arc<Files>>,
     metrics: &'a Metrics,
 }
+
+/// The index of a pattern, and a word that it stands for.
+type Expanded<'p> = (usize, Cow<'p, str>);
 
 /// A word, its edits from the pattern, and its postings.
 type Found = (Arc<str>, u8, Arc<ByFragment>);
@@ -150,19 +155,15 @@ impl<'a> Segment<'a> {
         once(&self.covering.facts.totals_if_clean, count).await.copied()
     }
 
-    /// The same, with the frequencies of the words that the patterns stand for.
-    pub async fn counts_if_clean<'p>(
-        &self,
-        patterns: &'p [Pattern],
-    ) -> Result<Option<(Totals, Vec<Counted<'p>>)>> {
+    /// The same, with the result of `read`.
+    pub async fn if_clean<T>(&self, read: impl Future<Output = Result<T>>) -> Result<Option<(Totals, T)>> {
         match self.covering.facts.totals_if_clean.get() {
             Some(None) => Ok(None),
-            Some(Some(totals)) => Ok(Some((*totals, self.frequencies(patterns).await?))),
+            Some(Some(totals)) => Ok(Some((*totals, read.await?))),
             // Most segments are clean, so the two reads overlap.
             None => {
-                let (totals, words) =
-                    Box::pin(try_join(self.totals_if_clean(), self.frequencies(patterns))).await?;
-                Ok(totals.map(|totals| (totals, words)))
+                let (totals, read) = Box::pin(try_join(self.totals_if_clean(), read)).await?;
+                Ok(totals.map(|totals| (totals, read)))
             }
         }
     }
@@ -201,8 +202,8 @@ impl<'a> Segment<'a> {
         runtime()?.cache.load(Key::of((self.covering.metadata.uuid, pattern)), self.metrics, walk).await
     }
 
-    /// Each word that the patterns stand for, with the index of its pattern.
-    async fn expand_all<'p>(&self, patterns: &'p [Pattern]) -> Result<Vec<(usize, Cow<'p, str>)>> {
+    /// Each word that the patterns stand for.
+    async fn expand_all<'p>(&self, patterns: &'p [Pattern]) -> Result<Vec<Expanded<'p>>> {
         let mut words = Vec::with_capacity(patterns.len());
         for (number, pattern) in patterns.iter().enumerate() {
             if pattern.distance == 0 {
@@ -217,7 +218,13 @@ impl<'a> Segment<'a> {
     /// Each word that the patterns stand for, with the documents that have it, dead ones included.
     /// It reads no postings.
     pub async fn frequencies<'p>(&self, patterns: &'p [Pattern]) -> Result<Vec<Counted<'p>>> {
-        let words = &self.expand_all(patterns).await?;
+        let words = self.expand_all(patterns).await?;
+        let counts = self.documents_with_each(&words).await?;
+        let counted = words.into_iter().zip(counts);
+        Ok(counted.map(|((pattern, word), count)| Counted { pattern, word, documents: count.0 }).collect())
+    }
+
+    async fn documents_with_each(&self, words: &[Expanded<'_>]) -> Result<Vec<Arc<Frequency>>> {
         let keys: Vec<_> =
             words.iter().map(|(_, word)| Key::of((self.covering.metadata.uuid, word))).collect();
         let read = |missing: Vec<usize>| async move {
@@ -228,15 +235,25 @@ impl<'a> Segment<'a> {
                 .map(|word| Frequency(counts.iter().map(|counts| counts[word]).sum()))
                 .collect())
         };
-        let counts = runtime()?.cache.load_all(&keys, self.metrics, read).await?;
-        let counted = words.iter().zip(counts);
-        Ok(counted
-            .map(|((pattern, word), count)| Counted {
-                pattern: *pattern,
-                word: word.clone(),
-                documents: count.0,
-            })
-            .collect())
+        runtime()?.cache.load_all(&keys, self.metrics, read).await
+    }
+
+    /// The number of documents that have all of one or more words. It is right only in a clean segment.
+    pub async fn count_with_all(&self, words: &[Expanded<'_>]) -> Result<u64> {
+        if words.len() == 1 {
+            return Ok(self.documents_with_each(words).await?.iter().map(|count| count.0).sum());
+        }
+        let postings = self.postings(words, false).await?;
+        let (mut count, mut lists, mut scratch) = (0, Vec::with_capacity(words.len()), Vec::new());
+        for id in &self.covering.fragments {
+            tokio::task::consume_budget().await;
+            lists.clear();
+            lists.extend(postings.iter().map_while(|word| word.0.get(id).map(Arc::as_ref)));
+            if lists.len() == words.len() {
+                count += required(intersection::count(&mut lists, &mut scratch))? as u64;
+            }
+        }
+        Ok(count)
     }
 
     pub async fn words(&self, patterns: &[Pattern]) -> Result<SegmentWords> {
@@ -255,11 +272,7 @@ impl<'a> Segment<'a> {
         Ok(SegmentWords { rows, by_pattern, has_positions })
     }
 
-    async fn postings(
-        &self,
-        words: &[(usize, Cow<'_, str>)],
-        with_positions: bool,
-    ) -> Result<Vec<Arc<ByFragment>>> {
+    async fn postings(&self, words: &[Expanded<'_>], with_positions: bool) -> Result<Vec<Arc<ByFragment>>> {
         let keys: Vec<_> =
             words.iter().map(|(_, word)| Key::of((self.covering.key, word, with_positions))).collect();
         let read = |missing: Vec<usize>| async move {
