@@ -6,8 +6,10 @@ import subprocess
 import time
 
 import pytest
-from submit import DOCUMENTS, FOXES, command, environment, main_job
+from submit import DOCUMENTS, FOXES, JAR, command, environment, main_job
 from support import SPARK, Db, close_to
+
+import launch
 
 pytestmark = [
     pytest.mark.slow,
@@ -69,3 +71,13 @@ def test_a_client_attaches_its_own_session(tmp_path):
         db.index()
         assert db.scores("lance_match(body, 'fox')") == close_to(FOXES)
         connect().fails("OPTIMIZE {t}", "PARSE_SYNTAX_ERROR")
+
+
+def test_a_client_uploads_the_jar(tmp_path):
+    without = dict.fromkeys(["spark.jars", "spark.sql.extensions", "spark.sql.catalog.lance"])
+    with server(tmp_path, without) as connect:
+        db = connect()
+        db.spark.addArtifact(str(JAR))
+        db.spark.conf.set("spark.sql.catalog.lance", launch.CATALOG)
+        db("SELECT lance.lancet_attach()")
+        main_job(db)

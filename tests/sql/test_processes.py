@@ -61,16 +61,18 @@ def attach_late(db):
     db("ALTER TABLE {t} DROP INDEX i")
 
 
-def add_the_jar_and_search(db, path):
+def add_the_jar_and_work(db, path):
     db.t = f"lance.`{path}`"
     db(f"ADD JAR '{JAR}'")
     db.spark.conf.set("spark.sql.catalog.lance", launch.CATALOG)
     db("SELECT lance.lancet_attach()")
     db.index()
     assert db.scores("lance_match(body, 'fox')") == close_to(FOXES)
-    # Spark reads a task's result with a class loader that ADD JAR does not reach.
-    db.fails("INSERT INTO {t} VALUES (-1, 'fox')", "ClassNotFound with classloader")
-    assert db.ids("lance_match(body, 'fox')") == sorted(FOXES)
+    db("INSERT INTO {t} VALUES (-1, 'fox')")
+    assert db.ids("lance_match(body, 'fox')") == [-1, *sorted(FOXES)]
+    db("DELETE FROM {t} WHERE id < 0")
+    db.t = "lance.docs"
+    main_job(db)
 
 
 @pytest.mark.slow
@@ -79,7 +81,7 @@ def test_adding_the_jar_to_a_running_cluster(tmp_path):
     without = dict.fromkeys(["spark.jars", "spark.sql.extensions", "spark.sql.catalog.lance"])
     ids, bodies = zip(*DOCUMENTS, strict=True)
     lance.write_dataset(pa.table({"id": ids, "body": bodies}), tmp_path / "t.lance")
-    submit(add_the_jar_and_search, tmp_path, settings | without, tmp_path / "t.lance")
+    submit(add_the_jar_and_work, tmp_path, settings | without, tmp_path / "t.lance")
 
 
 @pytest.mark.core

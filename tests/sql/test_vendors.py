@@ -72,14 +72,18 @@ def test_a_new_parser_method_and_changed_optimiser_methods(tmp_path):
         "org/apache/spark/sql/catalyst/parser/ParserInterface.class",
         lambda data: classfiles.with_abstract_method(data, "parseScript", "(Ljava/lang/String;)V"),
     )
-    jar = calling_what_spark_lacks(
-        tmp_path, {"PushSearches": "transformUp", "LancetGatherExec": "postDriverMetricUpdates"}
-    )
+    methods = {
+        "PushSearches": "transformUp",
+        "LancetGatherExec": "postDriverMetricUpdates",
+        "WriteResults": "commitMsg",
+    }
+    jar = calling_what_spark_lacks(tmp_path, methods)
     settings = {"spark.jars": jar, "spark.driver.extraClassPath": vendor}
     log = submit(lose_the_parser_and_the_fast_paths, tmp_path, settings)
     assert log.count(f"turns off search pushdown, {DIFFERS}: java.lang.NoSuchMethodError") == 1
     assert f"(Lancet.sql still runs them), {DIFFERS}" in log
     assert "ParserInterface.parseScript" in log
+    assert f"turns off writes with a jar that was added late, {DIFFERS}" in log
 
 
 def lose_search_and_statements(db):

@@ -4,6 +4,7 @@ import java.util.{HashMap => JHashMap, Map => JMap}
 
 import io.lancet.proto.Tasks
 import io.lancet.spark.Bridge
+import io.lancet.spark.write.Envelope
 import org.apache.spark.sql.{Dataset, Row, SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.util.DateTimeUtils
 import org.apache.spark.unsafe.types.UTF8String
@@ -40,6 +41,8 @@ class CatalystBridge extends Bridge {
   override def sql(session: SparkSession, text: String): Dataset[Row] = StatementParser.run(session, text)
 
   override def runTasks(tasks: Tasks): Array[Array[Byte]] = Jobs.run(SparkSession.active, tasks)
+
+  override def envelope(): Envelope = new WriteResults
 
   override def locations(affinities: Array[Long]): Array[Array[String]] =
     Guard("task placement")(affinities.map(_ => Array.empty[String]))(Jobs.locations(affinities))

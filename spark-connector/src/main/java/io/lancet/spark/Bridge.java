@@ -1,6 +1,7 @@
 package io.lancet.spark;
 
 import io.lancet.proto.Tasks;
+import io.lancet.spark.write.Envelope;
 import java.util.Map;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
@@ -75,6 +76,8 @@ public abstract class Bridge {
 
   /** Runs a Spark job, and returns each task's encoded reply. */
   public abstract byte[][] runTasks(Tasks tasks);
+
+  public abstract Envelope envelope();
 
   /** For each key, the executor that should get its task. Empty where any will do. */
   public abstract String[][] locations(long[] affinities);

@@ -1,8 +1,11 @@
 package io.lancet.spark.write;
 
+import io.lancet.jni.Messages;
 import io.lancet.proto.Epoch;
 import io.lancet.proto.FinishWrite;
 import io.lancet.proto.Request;
+import io.lancet.proto.Written;
+import io.lancet.spark.Bridge;
 import io.lancet.spark.Engine;
 import io.lancet.spark.Types;
 import java.util.Arrays;
@@ -21,6 +24,7 @@ import org.apache.spark.sql.types.StructType;
 public final class LancetWrite implements DeltaWrite, DeltaBatchWrite, StreamingWrite {
   private final FinishWrite finish;
   private final LogicalWriteInfo info;
+  private final Envelope envelope = Bridge.get().envelope();
   private boolean commitTried;
 
   /** Only a stream needs {@code info}. */
@@ -51,12 +55,12 @@ public final class LancetWrite implements DeltaWrite, DeltaBatchWrite, Streaming
 
   @Override
   public DeltaWriterFactory createBatchWriterFactory(PhysicalWriteInfo tasks) {
-    return new RowWriter.Factory(finish.getPlan());
+    return new RowWriter.Factory(finish.getPlan(), envelope);
   }
 
   @Override
   public StreamingDataWriterFactory createStreamingWriterFactory(PhysicalWriteInfo tasks) {
-    return new RowWriter.Factory(finish.getPlan());
+    return new RowWriter.Factory(finish.getPlan(), envelope);
   }
 
   /** Only the driver commits, and the coordinator would deny a retried task for ever. */
@@ -69,7 +73,8 @@ public final class LancetWrite implements DeltaWrite, DeltaBatchWrite, Streaming
     FinishWrite.Builder request = finish.toBuilder();
     Arrays.stream(results)
         .filter(Objects::nonNull)
-        .forEach(result -> request.addWritten(RowWriter.Result.written(result)));
+        .forEach(
+            result -> request.addWritten(Messages.decode(Written.parser(), envelope.open(result))));
     return request;
   }
 

@@ -3,9 +3,7 @@ package io.lancet.spark.write;
 import io.lancet.jni.Messages;
 import io.lancet.proto.Request;
 import io.lancet.proto.WritePlan;
-import io.lancet.proto.Written;
 import io.lancet.spark.Types;
-import java.util.function.Supplier;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.connector.write.DataWriter;
 import org.apache.spark.sql.connector.write.DeltaWriter;
@@ -16,8 +14,10 @@ import org.apache.spark.sql.connector.write.streaming.StreamingDataWriterFactory
 /** One task attempt's writer. It writes files of its own, so attempts cannot collide. */
 final class RowWriter implements DeltaWriter<InternalRow> {
   private final RowFeed feed;
+  private final Envelope envelope;
 
-  private RowWriter(WritePlan plan) {
+  private RowWriter(WritePlan plan, Envelope envelope) {
+    this.envelope = envelope;
     byte[] request = Request.newBuilder().setWriteRows(plan).build().toByteArray();
     feed =
         new RowFeed(
@@ -44,7 +44,7 @@ final class RowWriter implements DeltaWriter<InternalRow> {
 
   @Override
   public WriterCommitMessage commit() {
-    return new Result(feed.finish().getWritten().toByteArray());
+    return envelope.seal(feed.finish().getWritten().toByteArray());
   }
 
   @Override
@@ -57,38 +57,20 @@ final class RowWriter implements DeltaWriter<InternalRow> {
     feed.close();
   }
 
-  static final class Result implements WriterCommitMessage, Supplier<byte[]> {
-    private static final long serialVersionUID = 1L;
-
-    private final byte[] written;
-
-    Result(byte[] written) {
-      this.written = written;
-    }
-
-    @Override
-    public byte[] get() {
-      return written;
-    }
-
-    /** In local mode a result may be of the executor's copy of this class, so no cast names it. */
-    static Written written(WriterCommitMessage result) {
-      return Messages.decode(Written.parser(), (byte[]) ((Supplier<?>) result).get());
-    }
-  }
-
   static final class Factory implements DeltaWriterFactory, StreamingDataWriterFactory {
     private static final long serialVersionUID = 1L;
 
     private final byte[] plan;
+    private final Envelope envelope;
 
-    Factory(WritePlan plan) {
+    Factory(WritePlan plan, Envelope envelope) {
       this.plan = plan.toByteArray();
+      this.envelope = envelope;
     }
 
     @Override
     public DeltaWriter<InternalRow> createWriter(int partition, long task) {
-      return new RowWriter(Messages.decode(WritePlan.parser(), plan));
+      return new RowWriter(Messages.decode(WritePlan.parser(), plan), envelope);
     }
 
     @Override
