@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 
 import lance
+import pyarrow as pa
 import pyspark
 import pytest
 
@@ -42,6 +43,13 @@ def bm25(documents, query):
                 idf * frequency * 2.2 / (frequency + 1.2 * (0.25 + 0.75 * counts[i].total() / average))
             )
     return dict(scores)
+
+
+def write_long_rows(path, documents, **options):
+    """Pads each text to a stored MiB. A batch holds at most four."""
+    body = pa.field("body", pa.string(), metadata={"lance-encoding:compression": "none"})
+    rows = [{"id": i, "body": text.ljust(1 << 20)} for i, text in documents]
+    lance.write_dataset(pa.Table.from_pylist(rows, pa.schema([("id", pa.int32()), body])), path, **options)
 
 
 def close_to(scores):

@@ -8,7 +8,7 @@ import lance
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import bm25, close_to, corpus
+from support import bm25, close_to, corpus, write_long_rows
 
 TYPED = "id INT, body STRING, tags ARRAY<STRING>, doc STRUCT<year: INT>"
 SCALAR_INDEXES = [
@@ -300,11 +300,9 @@ def test_compaction_within_uneven_segments(by_path):
     by_path.fails("OPTIMIZE {t} WITH (target_rows = 5)", "did you mean")
 
 
-def test_rows_that_fill_several_batches_are_indexed_and_compacted(by_path):
-    db, documents = by_path, [(i, text or "") for i, text in corpus(48, seed=4)]
-    # Each of two fragments has 24 MiB of text, and a batch holds 16.
-    table = pa.table({"id": range(48), "body": [text + " " * (1 << 20) for _, text in documents]})
-    lance.write_dataset(table, db.path, max_rows_per_file=24)
+def test_long_rows_are_indexed_and_compacted_in_several_batches(by_path):
+    db, documents = by_path, [(i, text or "") for i, text in corpus(24, seed=4)]
+    write_long_rows(db.path, documents, max_rows_per_file=12)
     db("DELETE FROM {t} WHERE id % 5 = 0")
     live = [(i, text) for i, text in documents if i % 5]
     db.index("num_segments = 1")

@@ -8,7 +8,7 @@ from decimal import Decimal
 import lance
 import pyarrow as pa
 import pytest
-from support import needs_40
+from support import needs_40, write_long_rows
 
 NAN = float("nan")
 [NEGATIVE_NAN] = struct.unpack(">d", bytes.fromhex("fff8000000000000"))
@@ -316,3 +316,21 @@ def test_random_predicates_agree_with_plain_spark(db, method):
     plan = frame._jdf.queryExecution().executedPlan().toString()
     assert "filter: " in plan
     assert ("scalar index: " in plan) == bool(method)
+
+
+@pytest.mark.parametrize("version", ["2.0", "stable"])
+def test_batches_follow_the_length_of_the_columns_that_are_read(by_path, version):
+    write_long_rows(by_path.path, [(i, f"oak {i}") for i in range(40)], data_storage_version=version)
+    by_path.set("spark.sql.adaptive.enabled", "false")
+
+    def read(value):
+        frame = by_path.frame(f"SELECT {value} FROM {{t}}")
+        values = [value for (value,) in frame.collect()]
+        plan = frame._jdf.queryExecution().executedPlan()
+        while plan.nodeName() != "ColumnarToRow":
+            plan = plan.children().head()
+        return values, plan.metrics().apply("numInputBatches").value()
+
+    lengths, batches = read("length(body)")
+    assert lengths == [1 << 20] * 40 and batches >= 10
+    assert read("id") == (list(range(40)), 1)

@@ -23,6 +23,8 @@ const OVERLAPPED_READS: usize = 32;
 /// What one task's read holds: batches of about this size, and this much read ahead of them.
 pub const BATCH_BYTES: u64 = 16 << 20;
 pub const READ_AHEAD_BYTES: u64 = 64 << 20;
+/// An index build is far slower than storage. Lance would read 256 MiB ahead of it, and 2 GiB on S3.
+const BUILD_READ_AHEAD_BYTES: u64 = 32 << 20;
 
 pub struct Runtime {
     pub tokio: tokio::runtime::Runtime,
@@ -48,9 +50,9 @@ pub fn configure(request: &proto::Configure) -> Result<()> {
 impl Runtime {
     fn new(settings: &Settings) -> Result<Self> {
         let cores = settings.parallelism;
-        // Only these size Lance's pool and the read-ahead of its index builds, which is 2 GiB each on S3.
+        // Lance takes these two limits only from the environment.
         let limits =
-            [("LANCE_CPU_THREADS", cores as u64), ("LANCE_DEFAULT_IO_BUFFER_SIZE", READ_AHEAD_BYTES)];
+            [("LANCE_CPU_THREADS", cores as u64), ("LANCE_DEFAULT_IO_BUFFER_SIZE", BUILD_READ_AHEAD_BYTES)];
         for (name, limit) in limits.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()) {
             // SAFETY: it is set once, before any of our threads exist, and the JVM reads its own copy
             // of the environment, taken at start-up.
@@ -109,10 +111,12 @@ fn set_log(level: log::LevelFilter) -> Result<()> {
 fn log_config(level: log::LevelFilter) -> Result<Config> {
     let pattern = PatternEncoder::new("{d(%y/%m/%d %H:%M:%S)} {l} {t}: {m}{n}");
     let stderr = ConsoleAppender::builder().target(Target::Stderr).encoder(Box::new(pattern)).build();
-    // Lance warns about its own budget whenever a segment's files are only copied, as ours are.
-    let builder_level = if level == log::LevelFilter::Warn { log::LevelFilter::Error } else { level };
+    // These warn about Lance's own budget whenever a segment's files are only copied, as ours are, and
+    // about the limit on a batch's bytes for every file of format 2.0. Users can do nothing about either.
+    let noisy = ["lance_index::scalar::inverted::builder", "lance_encoding::decoder"];
+    let quieter = if level == log::LevelFilter::Warn { log::LevelFilter::Error } else { level };
     Config::builder()
-        .logger(Logger::builder().build("lance_index::scalar::inverted::builder", builder_level))
+        .loggers(noisy.map(|name| Logger::builder().build(name, quieter)))
         .appender(Appender::builder().build("stderr", Box::new(stderr)))
         .build(Root::builder().appender("stderr").build(level))
         .map_err(Error::internal)

@@ -123,7 +123,10 @@ pub async fn from_data(
             ScalarIndexParams::for_builtin(method.index_type().try_into()?).with_params(&definition.params),
         ),
     };
-    let mut dataset = snapshot.for_bulk_read().await?;
+    let mut dataset = match &fragments {
+        Some(fragments) if !method.is_vector() => snapshot.for_build(fragments, definition.field_id).await?,
+        _ => snapshot.dataset.as_ref().clone(),
+    };
     let column = definition.column(snapshot)?;
     let columns = [column.as_str()];
     // The commit names it. An unused name keeps Lance from comparing it with the index it replaces.

@@ -18,7 +18,7 @@ use crate::index::{Index, merge_segments};
 use crate::options::Options;
 use crate::proto::{CompactTask, request};
 use crate::runtime::READ_AHEAD_BYTES;
-use crate::table::{FragmentSize, Snapshot, damage};
+use crate::table::{DEFAULT_BATCH_ROWS, FragmentSize, Snapshot, damage};
 use crate::{Error, Result, replies};
 
 const MAX_PLANS: usize = 3;
@@ -140,9 +140,13 @@ async fn rewrite(snapshot: &Snapshot, options: &CompactionOptions, port: &Port) 
 
 pub async fn compact(task: CompactTask) -> Result<String> {
     let snapshot = Snapshot::open(required(task.table.as_ref())?).await?;
-    let task: CompactionTask = serde_json::from_str(&task.task)?;
+    let mut task: CompactionTask = serde_json::from_str(&task.task)?;
     let ids: Vec<_> = task.task.fragments.iter().map(|fragment| fragment.id as u32).collect();
-    let rewritten = Box::pin(task.execute(&snapshot.for_bulk_read().await?)).await;
+    if task.options.batch_size.is_none() {
+        task.options.batch_size =
+            Some(snapshot.batch_rows(&ids, snapshot.dataset.schema(), DEFAULT_BATCH_ROWS).await?);
+    }
+    let rewritten = Box::pin(task.execute(&snapshot.dataset)).await;
     match rewritten {
         Ok(result) => Ok(serde_json::to_string(&result)?),
         Err(error) => Err(damage::in_fragments(snapshot, ids, error.into()).await),

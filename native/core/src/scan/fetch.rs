@@ -18,11 +18,12 @@ use crate::metrics::Metrics;
 use crate::proto::Field;
 use crate::proto::sql_type::Kind;
 use crate::runtime::{BATCH_BYTES, READ_AHEAD_BYTES};
-use crate::table::{FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of};
+use crate::table::{
+    DEFAULT_BATCH_ROWS, FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of,
+};
 use crate::types::{convert, layout};
 use crate::{Error, Result};
 
-pub const DEFAULT_BATCH_ROWS: usize = 8192;
 /// With more than one row in this many wanted, reading them all beats picking them out.
 const DENSE_ONE_IN: u64 = 8;
 
@@ -86,11 +87,13 @@ impl Fetcher {
         }
         let (snapshot, ids) =
             (self.snapshot.clone(), selection.iter().map(|(id, _)| *id).collect::<Vec<_>>());
+        let most_read = selection.iter().map(|(_, rows)| rows.len() * DENSE_ONE_IN).sum::<u64>() as usize;
+        let batch_rows = snapshot.batch_rows(&ids, &projection, self.batch_rows.min(most_read)).await?;
         let mut scanner = self.scanner(ids.iter().copied())?;
         let explain =
             move |error: lance::Error| damage::in_fragments(snapshot.clone(), ids.clone(), error.into());
         scanner.blob_handling(BlobHandling::AllBinary).project_with_schema(&projection)?.with_row_address();
-        scanner.batch_size(self.batch_rows).batch_size_bytes(BATCH_BYTES).io_buffer_size(READ_AHEAD_BYTES);
+        scanner.batch_size(batch_rows).batch_size_bytes(BATCH_BYTES).io_buffer_size(READ_AHEAD_BYTES);
         scanner.batch_readahead(2).fragment_readahead(8).scan_in_order(true).target_parallelism(1);
         let mut asked = RowAddrTreeMap::new();
         let mut surplus = HashMap::new();

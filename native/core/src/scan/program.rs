@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
-use super::fetch::{DEFAULT_BATCH_ROWS, Fetcher};
+use super::fetch::Fetcher;
 use super::filter::{Evaluator, Filter};
 use super::live_rows;
 use crate::Result;
@@ -16,7 +16,7 @@ use crate::proto::sql_type::Kind;
 use crate::proto::{Field, ReadScan, ScanSpec, Slice, SortKey, hidden_column};
 use crate::search::{Query, Searcher, Source};
 use crate::settings::{CACHE_ADVICE, Execution, Settings};
-use crate::table::{Column, ROW_ADDRESS, Snapshot};
+use crate::table::{Column, DEFAULT_BATCH_ROWS, ROW_ADDRESS, Snapshot};
 
 /// A task finds no more than this many best rows by stored columns.
 const MAX_SORTED_ROWS: u64 = 100_000;

@@ -1,5 +1,6 @@
 //! One version of a table, opened once and shared.
 
+mod batches;
 mod column;
 pub mod commit;
 pub mod damage;
@@ -19,6 +20,7 @@ use lance::dataset::fragment::FileFragment;
 use lance_table::format::Fragment;
 use lance_table::io::deletion::relative_deletion_file_path;
 
+pub use self::batches::DEFAULT_BATCH_ROWS;
 pub use self::column::Column;
 use self::load::{load, written_at};
 pub use self::moves::StableIds;
@@ -27,7 +29,7 @@ use crate::error::Kind;
 use crate::metrics::Metrics;
 use crate::proto::sql_type::Kind as Sql;
 use crate::proto::{Field, Slice, TableInfo, TableRef};
-use crate::runtime::{BATCH_BYTES, overlapped, runtime};
+use crate::runtime::{overlapped, runtime};
 use crate::{Error, Result, types};
 
 pub const ROW_ADDRESS: &str = "_rowaddr";
@@ -150,12 +152,6 @@ impl Snapshot {
             })
         };
         runtime()?.cache.load(key, &Metrics::default(), build).await
-    }
-
-    /// This version, for Lance to index or compact. It would read thousands of rows at once, however long.
-    pub async fn for_bulk_read(&self) -> Result<Dataset> {
-        let dataset = Box::pin(load::with_batch_bytes(&self.table, Some(BATCH_BYTES))).await?;
-        if written_at(&dataset) == self.table.written_at { Ok(dataset) } else { Err(recreated(&self.table)) }
     }
 
     pub fn version(&self) -> u64 {
