@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import lance
 from pyspark.sql import SparkSession
 
 from . import cached, engines
@@ -33,8 +34,8 @@ def start(folder: Path, jars: list[Path]) -> None:
     engines.start(folder, SETTINGS | own)
 
 
-def save(source: Path, path: Path) -> None:
-    SparkSession.active().read.parquet(str(source)).write.format("lance").save(str(path))
+def save(source: Path, path: Path, options: dict[str, str]) -> None:
+    SparkSession.active().read.parquet(str(source)).write.format("lance").options(**options).save(str(path))
 
 
 def read(path: Path) -> tuple[int, ...]:
@@ -46,17 +47,27 @@ def stop() -> None:
     SparkSession.active().stop()
 
 
-def compare(work: Workspace, there: Callable[..., Any]) -> Iterator[Figure]:
+def write(
+    work: Workspace, there: Callable[..., Any], label: str, options: dict[str, str]
+) -> tuple[Figure, Path]:
+    """Only our side gets the options. Gives a table that the peer wrote too."""
     spark, source = work.spark, work.corpus_folder
     own, other = ([work.new_path() for _ in range(WRITES + 1)] for _ in range(2))
-    sides = [lambda turn: save(source, own[turn]), lambda turn: there(save, source, other[turn])]
+    sides = [lambda turn: save(source, own[turn], options), lambda turn: there(save, source, other[turn], {})]
     ours, theirs = race(sides, [0], range(1, WRITES + 1))
     for path in own[-1], other[-1]:
         check("rows written", digest(spark.table(Lancet.at(spark, path).name)), digest(work.parquet))
-    yield Figure("Write", ours.median, PEER, theirs.median, 1)
+    return Figure(label, ours.median, PEER, theirs.median, None if options else 1), other[-1]
+
+
+def compare(work: Workspace, there: Callable[..., Any]) -> Iterator[Figure]:
+    figure, table = write(work, there, "Write", {})
+    yield figure
+    version = lance.dataset(table).data_storage_version
+    yield write(work, there, f"Write in its file format, {version}", {"file_format_version": version})[0]
 
     # Its Lance is older than ours, so both read the table that it wrote.
-    ours, theirs = race([read, partial(there, read)], [other[-1]] * 2, [other[-1]] * SCANS)
+    ours, theirs = race([read, partial(there, read)], [table] * 2, [table] * SCANS)
     check("bytes scanned", set(ours.answers), set(theirs.answers))
     yield Figure("Scan of all text", ours.median, PEER, theirs.median, 1)
 
