@@ -23,7 +23,8 @@ GIVEN = {
     "lance.db": ["CREATE NAMESPACE lance.db"],
     "lance.db.docs": [
         "CREATE TABLE lance.db.docs (id BIGINT NOT NULL, title STRING, body STRING, year INT)",
-        f"INSERT INTO lance.db.docs SELECT * FROM {SOURCE}",
+        # Spark 3.4 puts no nullable column into a NOT NULL one.
+        f"INSERT INTO lance.db.docs SELECT coalesce(id, 0), title, body, year FROM {SOURCE}",
         "ALTER TABLE lance.db.docs CREATE INDEX body_idx USING fts (body)",
     ],
     "changes": [f"CREATE TEMP VIEW changes AS SELECT id + 1 AS id, title, body, year FROM {SOURCE}"],
@@ -34,6 +35,7 @@ GIVEN = {
     ],
 }
 
+NEEDS_35 = re.compile(r"^UPDATE|^MERGE| => |\bTABLE\(")
 QUOTED = r"'(?:[^'\\]|\\.)*'|\"[^\"]*\"|`[^`]*`"
 
 
@@ -77,7 +79,7 @@ def test_the_examples_run(spark, tmp_path, page):
     session.conf.set("spark.sql.catalog.lance.root", str(tmp_path / "warehouse"))
     statements = examples(page)
     for statement in [*preparations(statements), *statements]:
-        if SPARK < (3, 5) and statement.startswith(("UPDATE", "MERGE")):
+        if SPARK < (3, 5) and NEEDS_35.search(statement):
             continue
         try:
             session.sql(here_and_now(statement, tmp_path)).collect()

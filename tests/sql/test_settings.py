@@ -26,10 +26,13 @@ def as_value(text):
     return text
 
 
-def rust_value(expression):
-    if constant := re.fullmatch("[A-Z_]+", expression):
+def rust_value(expression, source):
+    """A constant is that of `source`, or else the only public one of its name."""
+    if re.fullmatch("[A-Z_]+", expression):
+        definition = rf"const {expression}: \w+ = (.*);"
         sources = "".join(file.read_text() for file in CORE.rglob("*.rs"))
-        return rust_value(re.search(rf"const {constant[0]}: \w+ = (.*);", sources)[1])
+        [value] = re.findall(definition, source) or re.findall(f"pub {definition}", sources)
+        return rust_value(value, source)
     if shift := re.fullmatch(r"(\d+) << (\d+)", expression):
         return int(shift[1]) << int(shift[2])
     if field := re.match(r"defaults\.(\w+)", expression):
@@ -48,7 +51,7 @@ def rust_options(*files):
             rest = source[take.end() :]
             default = re.match(r'.*?\.(?:unwrap_or|map_or)\(("[^"]*"|[^,)]*)', rest)
             default = default or re.match(r".*\{\n(?:.*=>.*\n)*? *_ => (.*),", rest)
-            found[take[1]] = default and rust_value(default[1])
+            found[take[1]] = default and rust_value(default[1], source)
     return found
 
 
