@@ -16,6 +16,9 @@ pytestmark = [
     pytest.mark.skipif(SPARK < (4, 0), reason="PySpark 3 comes without the server"),
 ]
 
+# In PySpark 4.0 a session that is garbage collected closes a thread pool which all clients share.
+KEPT_SESSIONS = []
+
 
 @contextlib.contextmanager
 def server(folder, settings):
@@ -42,6 +45,7 @@ def server(folder, settings):
 
         def connect():
             spark = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").create()
+            KEPT_SESSIONS.append(spark)
             stack.callback(spark.stop)
             return Db(spark, "lance.docs")
 
