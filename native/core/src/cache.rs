@@ -1,6 +1,7 @@
 //! One cache, bounded in bytes, for everything that is costly to load.
 
 use std::any::{Any, TypeId};
+use std::collections::HashMap;
 use std::future::Future;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::sync::Arc;
@@ -41,9 +42,11 @@ impl Key {
     }
 }
 
+pub type ByKey<T> = HashMap<Key, T, BuildHasherDefault<Folded>>;
+
 /// Hashes a [`TypeId`] and a [`Key`], which are digests already.
 #[derive(Default)]
-struct Folded(u64);
+pub struct Folded(u64);
 
 impl Hasher for Folded {
     fn write(&mut self, bytes: &[u8]) {

@@ -29,8 +29,11 @@ pub struct Analyser {
     pub key: Key,
     pub makes_ngrams: bool,
     tokenizer: Box<dyn LanceTokenizer>,
+    /// Cloning a tokenizer allocates each of its filters, which is much beside a short query.
+    spare: Mutex<Option<Tokenizer>>,
 }
 
+#[derive(Debug)]
 pub struct Tokenizer(Box<dyn LanceTokenizer>);
 
 impl Analyser {
@@ -82,11 +85,19 @@ impl Analyser {
             settings,
             makes_ngrams: base == "ngram",
             tokenizer: params.build()?,
+            spare: Mutex::default(),
         })
     }
 
     pub fn tokenizer(&self) -> Tokenizer {
         Tokenizer(self.tokenizer.box_clone())
+    }
+
+    pub fn each_in_query(&self, query: &str, visit: impl FnMut(&Token)) {
+        let spare = self.spare.lock().take();
+        let mut tokenizer = spare.unwrap_or_else(|| self.tokenizer());
+        tokenizer.each(query, visit);
+        *self.spare.lock() = Some(tokenizer);
     }
 }
 

@@ -1,6 +1,5 @@
 //! All the searches of one scan, checked and analysed.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use prost::Message;
 
 use super::analyser::Analyser;
 use super::pattern::Pattern;
-use crate::cache::Key;
+use crate::cache::{ByKey, Key};
 use crate::options::Options;
 use crate::proto::search::Kind;
 use crate::proto::{Search, SearchColumn};
@@ -86,7 +85,7 @@ impl SearchOptions {
         self.max_expansions.is_some() && self.fuzziness != Fuzziness::Fixed(0)
     }
 
-    fn pattern(&self, text: &str, needs_positions: bool) -> Pattern {
+    fn pattern(&self, text: String, needs_positions: bool) -> Pattern {
         let distance = match (self.fuzziness, text.chars().count()) {
             (Fuzziness::Fixed(edits), _) => edits,
             (Fuzziness::Auto, ..=2) => 0,
@@ -95,7 +94,7 @@ impl SearchOptions {
         };
         let prefix = text.char_indices().nth(self.prefix_length).map_or(text.len(), |(index, _)| index);
         let cap = self.max_expansions.filter(|_| distance > 0);
-        Pattern { text: text.to_string(), distance, prefix, cap, needs_positions }
+        Pattern { text, distance, prefix, cap, needs_positions }
     }
 }
 
@@ -128,7 +127,7 @@ pub struct Corpus {
     pub path: Vec<String>,
     pub analyser: Arc<Analyser>,
     pub patterns: Vec<Pattern>,
-    numbers: HashMap<Pattern, usize>,
+    numbers: ByKey<usize>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -173,7 +172,7 @@ pub struct Query {
     pub corpora: Vec<Corpus>,
     pub leaves: Vec<Leaf>,
     pub fingerprint: u64,
-    numbers: HashMap<Key, usize>,
+    numbers: ByKey<usize>,
 }
 
 impl Query {
@@ -231,23 +230,19 @@ impl Query {
         let known =
             self.corpora.iter().position(|corpus| corpus.path == path && corpus.analyser.key == analyser.key);
         let number = known.unwrap_or_else(|| {
-            self.corpora.push(Corpus { path, analyser, patterns: Vec::new(), numbers: HashMap::new() });
+            self.corpora.push(Corpus { path, analyser, patterns: Vec::new(), numbers: ByKey::default() });
             self.corpora.len() - 1
         });
         let corpus = &mut self.corpora[number];
         let mut tokens = Vec::new();
-        corpus
-            .analyser
-            .tokenizer()
-            .each(text, |token| tokens.push((token.text.clone(), token.position as u32)));
+        corpus.analyser.each_in_query(text, |token| tokens.push((token.text.clone(), token.position as u32)));
         let needs_positions = kind == Kind::Phrase && tokens.len() > 1;
         let terms = tokens.into_iter().map(|(text, position)| {
-            let pattern = *corpus.numbers.entry(options.pattern(&text, needs_positions)).or_insert_with_key(
-                |pattern| {
-                    corpus.patterns.push(pattern.clone());
-                    corpus.patterns.len() - 1
-                },
-            );
+            let pattern = options.pattern(text, needs_positions);
+            let pattern = *corpus.numbers.entry(Key::of(&pattern)).or_insert_with(|| {
+                corpus.patterns.push(pattern);
+                corpus.patterns.len() - 1
+            });
             Term { pattern, position }
         });
         Ok(Clause { corpus: number, terms: terms.collect() })
