@@ -9,6 +9,7 @@ from typing import NamedTuple
 from . import corpus, engines, memory
 from .engines import Lancet, Pylance
 from .measure import Figure, Samples, check, race, timed
+from .report import amount
 from .search import KINDS, first_run
 from .storage import read_all
 from .workspace import WARM_UP_ROWS, Workspace
@@ -31,14 +32,19 @@ def cost(pid: int, step: Callable[[], object]) -> Cost:
     return Cost(timed(step)[0], memory.peak_resident_bytes(pid))
 
 
-def write_scan_build(folder: Path, source: Path, path: Path, warm_up_rows: int) -> dict[str, Cost]:
+def write_scan_build(
+    folder: Path, source: Path, path: Path, warm_up_rows: int
+) -> tuple[int, dict[str, Cost]]:
+    """First the peak memory of Spark alone, as it scans the source."""
     with engines.start(folder, SETTINGS) as spark:
         pid, rows = engines.jvm_pid(spark), spark.read.parquet(str(source))
         small, table = Lancet.at(spark, folder / "small.lance"), Lancet.at(spark, path)
+        rows.createOrReplaceTempView("source")
+        alone = cost(pid, lambda: read_all(spark, "source")).peak_bytes
         rows.where(f"id < {warm_up_rows}").write.format("lance").save(str(small.path))
         for _ in range(3):
             read_all(spark, small.name)
-        return {
+        return alone, {
             "Write": cost(pid, lambda: rows.write.format("lance").save(str(path))),
             "Scan of all text": cost(pid, lambda: read_all(spark, table.name)),
             "Full-text build with positions": cost(pid, table.build),
@@ -70,7 +76,7 @@ def route(work: Workspace, table: Lancet) -> str:
 def more_rows(work: Workspace) -> Iterator[Figure]:
     sources = [corpus.parquet(work.entries, rows, work.cache) for rows in (work.rows, work.rows * TIMES)]
     paths, warm_up_rows = [work.new_path() for _ in sources], min(WARM_UP_ROWS, work.rows // 10)
-    few, many = (
+    (_, few), (alone, many) = (
         memory.apart(write_scan_build, work.new_path(""), source, path, warm_up_rows)
         for source, path in zip(sources, paths, strict=True)
     )
@@ -82,6 +88,16 @@ def more_rows(work: Workspace) -> Iterator[Figure]:
     label, peer = f", {work.rows * TIMES:,} rows", f"ourselves on {work.rows:,} rows"
     for step in many:
         yield from costs(step + label, many[step], peer, few[step])
+        added, note = many[step].peak_bytes - alone, f"Spark's scan of Parquet peaks at {amount(alone, 'B')}"
+        yield Figure(
+            f"{step}{label}: memory added to Spark's",
+            added,
+            "the budget",
+            memory.BUDGET_MIB << 20,
+            1,
+            "B",
+            note,
+        )
 
     routes = f"route {route(work, tables[1])}, the peer's {route(work, tables[0])}"
     readers = [Pylance(path) for path in paths]
