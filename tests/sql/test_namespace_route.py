@@ -86,6 +86,16 @@ def test_a_top_k_goes_to_the_catalog_if_the_answer_is_the_same(served):
         assert_local_answer(db, rows, query)
 
 
+def test_facets_are_left_to_spark_where_the_server_answers(served):
+    db, rest = served
+    query = "SELECT `The tag`, count(*) FROM {t} WHERE lance_match(body, 'fox') GROUP BY 1 ORDER BY 1"
+    local, requests = asked(db, rest, query)
+    assert requests == [] and "count: pushed" in db.plan(query)
+    db.set("spark.lancet.search.backend", "namespace")
+    rows, requests = asked(db, rest, query)
+    assert requests and rows == local and "count: pushed" not in db.plan(query)
+
+
 def test_values_stay_text_in_the_servers_filter(served):
     db, rest = served
     for tag, test in itertools.product(TAGS, ["`The tag` = :tag", "contains(`The tag`, :tag)"]):

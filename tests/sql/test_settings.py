@@ -92,7 +92,7 @@ def test_the_docs_list_every_jvm_flag():
     ("section", "files"),
     [
         ("Catalog options", ["catalog/options.rs"]),
-        ("Read options", ["catalog/load.rs", "scan/program.rs"]),
+        ("Read options", ["catalog/load.rs", "scan/options.rs"]),
         ("Write options", ["write/options.rs"]),
     ],
 )

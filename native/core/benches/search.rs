@@ -1,4 +1,4 @@
-//! The benchmark's native side: `search TABLE COLUMN`. `tests/bench` runs it beside its peers.
+//! The benchmark's native side: `search TABLE COLUMN`. `bench/` runs it beside its peers.
 //!
 //! Each line of input is a task, a kind of query and its text, parted by tabs. Each answer is the
 //! nanoseconds taken, a tab, and the count or the ten best scores.
@@ -6,10 +6,9 @@
 use std::error::Error;
 use std::time::Instant;
 
-use lancet_core::call;
 use lancet_core::proto::search::Kind;
 use lancet_core::proto::{Configure, Request, Search, TableRef, request};
-use lancet_core::search::TableSearch;
+use lancet_core::{TableSearch, call};
 use prost::Message;
 
 /// As in the library that Spark loads.

@@ -29,6 +29,7 @@ mod write;
 
 pub use error::{Error, Result};
 pub use runtime::lance_limit;
+pub use scan::TableSearch;
 
 /// The messages of `proto/`.
 #[allow(clippy::large_enum_variant)]

@@ -15,7 +15,7 @@ use parking_lot::RwLock;
 use tokio::task::JoinSet;
 
 use crate::cache::Cache;
-use crate::cancel::Token;
+use crate::cancel::{Token, checkpoint};
 use crate::open_files::OpenFiles;
 use crate::settings::{CACHE_ADVICE, Settings};
 use crate::{Error, Result, proto};
@@ -72,6 +72,7 @@ impl Runtime {
         let cores = settings.parallelism;
         CPU_THREADS.get_or_try_init(|| CString::new(cores.to_string()).map_err(Error::internal))?;
         set_log(settings.log_level)?;
+        lancet_search::set_checkpoint(checkpoint);
         for name in ["LANCE_INDEX_CACHE_SIZE", "LANCE_METADATA_CACHE_SIZE", "LANCE_ALLOCATOR_SIZE"] {
             if std::env::var_os(name).is_some() {
                 log::warn!("{name} has no effect; {CACHE_ADVICE}");

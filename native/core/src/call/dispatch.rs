@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
-use super::Port;
+use super::{Port, scans};
 use crate::error::required;
 use crate::proto::reply::Kind as Reply;
 use crate::proto::request::Kind;
@@ -24,6 +24,7 @@ pub fn immediate(request: Request) -> Result<Reply> {
         Kind::CheckSearch(search) => search::check(&search).map(Reply::SearchTraits),
         Kind::MatchRow(request) => search::match_row(request).map(Reply::Value),
         Kind::AnalyseRow(request) => search::analyse_row(&request).map(Reply::Value),
+        Kind::CanCountGroups(spec) => scans::can_count_groups(&spec).map(Reply::Value),
         Kind::Status(_) => Ok(Reply::Status(Status {
             open_calls: super::open_calls(),
             cache_bytes: runtime::runtime()?.cache.bytes(),
@@ -49,9 +50,9 @@ pub fn run(request: Request, port: &Port) -> BoxFuture<'_, Result<Reply>> {
         Kind::FindAnalyser(request) => search::find_analyser(request).map_ok(Reply::Text).boxed(),
         Kind::CheckWords(request) => search::check_words(request).map_ok(done).boxed(),
         Kind::ExpandSearch(request) => scan::expand(request, port).map_ok(Reply::Prepared).boxed(),
-        Kind::PlanScan(spec) => scan::plan(spec, port).map_ok(Reply::ScanPlan).boxed(),
-        Kind::PrepareScan(spec) => scan::prepare(spec, port).map_ok(Reply::Prepared).boxed(),
-        Kind::ReadScan(task) => scan::read(task, port).map_ok(done).boxed(),
+        Kind::PlanScan(spec) => scans::plan(spec, port).map_ok(Reply::ScanPlan).boxed(),
+        Kind::PrepareScan(spec) => scans::prepare(spec, port).map_ok(Reply::Prepared).boxed(),
+        Kind::ReadScan(task) => scans::read(task, port).map_ok(done).boxed(),
         Kind::StageTable(request) => write::stage(request).map_ok(Reply::WritePlan).boxed(),
         Kind::PlanWrite(request) => write::plan(request).map_ok(Reply::WritePlan).boxed(),
         Kind::WriteRows(plan) => write::write_rows(plan, port).map_ok(Reply::Written).boxed(),
@@ -66,8 +67,7 @@ pub fn run(request: Request, port: &Port) -> BoxFuture<'_, Result<Reply>> {
         Kind::CollectStatistics(task) => {
             scan::collect_statistics(task, port).map_ok(Reply::LocalStatistics).boxed()
         }
-        Kind::CountRows(task) => scan::count_rows(task, port).map_ok(Reply::Prepared).boxed(),
-        Kind::RankRows(task) => scan::rank_rows(task, port).map_ok(Reply::Prepared).boxed(),
+        Kind::CollectPart(task) => scan::collect_part(task, port).map_ok(Reply::Opaque).boxed(),
         Kind::BuildSegment(task) => index::build_segment(task, port).map_ok(Reply::Opaque).boxed(),
         Kind::InspectSegment(task) => index::inspect_segment(task, port).map_ok(Reply::Value).boxed(),
         Kind::Compact(task) => maintenance::compact(task).map_ok(Reply::Text).boxed(),

@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod port;
+mod scans;
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float32Array, Int32Array, UInt32Array};
 use arrow::compute::take;
 use futures::TryStreamExt;
+use lancet_search::collect::Top;
 use roaring::RoaringTreemap;
 
 use crate::Result;
@@ -12,8 +13,7 @@ use crate::call::Port;
 use crate::error::required;
 use crate::proto::sql_type::Kind;
 use crate::proto::{Field, JoinSpec};
-use crate::scan::{Program, Shape, batch, output_schema, selection};
-use crate::search::Top;
+use crate::scan::{Measure, Program, batch, output_schema, selection};
 
 /// Bounds a batch of the result, in which one large row may stand many times.
 const BATCH_BYTES: usize = 16 << 20;
@@ -25,8 +25,13 @@ struct Win {
     rank: i32,
 }
 
-pub async fn emit(program: &Program, spec: &JoinSpec, tops: &[Top], port: &Port) -> Result<()> {
-    let Shape::Ranked { measure, .. } = &program.shape else { return required(None) };
+pub async fn emit(
+    program: &Program,
+    measure: &Measure,
+    spec: &JoinSpec,
+    tops: &[Top],
+    port: &Port,
+) -> Result<()> {
     let mut wins = Vec::new();
     for (top, query) in tops.iter().zip(0..) {
         wins.extend(top.ranked().into_iter().zip(1..).map(|((merit, address), rank)| Win {

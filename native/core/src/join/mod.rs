@@ -9,6 +9,7 @@ mod rank;
 
 use std::sync::Arc;
 
+use lancet_search::collect::Top;
 use prost::Message;
 use roaring::RoaringTreemap;
 
@@ -18,41 +19,31 @@ use crate::call::Port;
 use crate::error::required;
 use crate::memory::with_room;
 use crate::metrics::Metrics;
-use crate::proto::hidden_column::{Kind as Hidden, Score};
 use crate::proto::join_batch::{Query, Share};
 use crate::proto::join_step::Kind;
-use crate::proto::{
-    ColumnPath, Empty, HiddenColumn, JoinBatch, JoinSpec, JoinStep, ScanSpec, Search, SortKey, Winners, reply,
-};
-use crate::scan::Program;
-use crate::search::{Top, refuse_lost_words};
+use crate::proto::{Empty, JoinBatch, JoinSpec, JoinStep, Search, Winners, reply};
+use crate::scan::{self, Draft, Measure, Program, ReadOptions};
+use crate::search::refuse_lost_words;
+use crate::table::Snapshot;
 use crate::write::Records;
 use crate::{Error, Result};
 
-/// A scan that ranks by all of `queries`. Its leaves are in their order.
-async fn program(spec: &JoinSpec, queries: &[Query], metrics: &Arc<Metrics>) -> Result<Program> {
-    let measure = match (&spec.search, &spec.nearest) {
-        (Some(search), _) => {
-            let searches =
-                queries.iter().map(|query| Search { query: Some(query.text.clone()), ..search.clone() });
-            Hidden::Score(Score { searches: searches.collect() })
+/// A program with all of `queries`, and what it ranks by. A score's calls are in their order.
+async fn program(spec: &JoinSpec, queries: &[Query], metrics: &Arc<Metrics>) -> Result<(Program, Measure)> {
+    let mut draft = Draft::new(Snapshot::open(required(spec.table.as_ref())?).await?);
+    let measure = match &spec.search {
+        Some(search) => {
+            let add = |query: &Query| {
+                draft.searches.add(&Search { query: Some(query.text.clone()), ..search.clone() })
+            };
+            Measure::Score(queries.iter().map(add).collect::<Result<_>>()?)
         }
-        (None, nearest) => Hidden::Distance(required(nearest.clone())?),
+        None => {
+            draft.nearest = Some(required(spec.nearest.clone())?);
+            Measure::Distance
+        }
     };
-    let key = SortKey {
-        column: Some(ColumnPath { names: vec![String::new()] }),
-        descending: spec.search.is_some(),
-        nulls_first: false,
-    };
-    let scan = ScanSpec {
-        table: spec.table.clone(),
-        hidden: vec![HiddenColumn { name: String::new(), kind: Some(measure) }],
-        order: vec![key],
-        limit: Some(spec.k.into()),
-        settings: spec.settings.clone(),
-        ..ScanSpec::default()
-    };
-    Program::for_driver(&scan, metrics).await
+    Ok((draft.finish(ReadOptions::of(&Default::default(), spec.settings.as_ref())?, metrics).await?, measure))
 }
 
 /// Refuses a batch with a word that can never be found. It runs once for each batch.
@@ -105,13 +96,13 @@ fn merged<'a>(
 ) -> Result<Vec<Top>> {
     let mut tops: Vec<_> = (0..queries).map(|_| Top::new(spec.k as usize, false)).collect();
     for list in lists {
-        tops.iter_mut().zip(list).try_for_each(|(top, winners)| top.absorb(winners))?;
+        tops.iter_mut().zip(list).try_for_each(|(top, winners)| scan::absorb(top, winners))?;
     }
     Ok(tops)
 }
 
 fn winners(tops: &[Top]) -> Result<Vec<Winners>> {
-    tops.iter().map(Top::to_winners).collect()
+    tops.iter().map(scan::winners).collect()
 }
 
 pub async fn step(step: JoinStep, port: &Port) -> Result<reply::Kind> {
@@ -123,12 +114,15 @@ pub async fn step(step: JoinStep, port: &Port) -> Result<reply::Kind> {
         Kind::Count => {
             let slices = &required(step.parts.first())?.slices;
             share.statistics =
-                Some(with_room(|| async { open().await?.searcher.statistics(slices).await }).await?);
+                Some(with_room(|| async { open().await?.0.searcher.statistics(slices).await }).await?);
         }
         Kind::Rank => {
-            let mut program = open().await?;
-            batch.statistics.iter().try_for_each(|statistics| program.searcher.adopt(statistics))?;
-            share.winners = winners(&with_room(|| rank::rank(&program, spec, queries, &step.parts)).await?)?;
+            let search = || async {
+                let (mut program, measure) = open().await?;
+                batch.statistics.iter().try_for_each(|statistics| program.searcher.adopt(statistics))?;
+                rank::rank(&program, &measure, spec, queries, &step.parts).await
+            };
+            share.winners = winners(&with_room(search).await?)?;
         }
         Kind::Merge => {
             let (shares, own) = (std::mem::take(&mut batch.shares), fingerprint(queries));
@@ -139,7 +133,7 @@ pub async fn step(step: JoinStep, port: &Port) -> Result<reply::Kind> {
             }
             if spec.search.is_some() && batch.statistics.is_none() {
                 let counts = shares.into_iter().filter_map(|share| share.statistics).collect();
-                let program = open().await?;
+                let (program, _) = open().await?;
                 check_words(&program, spec, queries).await?;
                 batch.statistics = Some(program.searcher.combine(counts));
             } else {
@@ -151,20 +145,21 @@ pub async fn step(step: JoinStep, port: &Port) -> Result<reply::Kind> {
         }
         Kind::Fetch => {
             let tops = merged(spec, batch.winners.len(), std::iter::once(&batch.winners))?;
-            fetch::emit(&open().await?, spec, &tops, port).await?;
+            let (program, measure) = open().await?;
+            fetch::emit(&program, &measure, spec, &tops, port).await?;
             return Ok(reply::Kind::Done(Empty {}));
         }
         Kind::Whole => {
             let search = || async {
-                let mut program = open().await?;
+                let (mut program, measure) = open().await?;
                 check_words(&program, spec, queries).await?;
-                if program.needs_statistics() {
+                if spec.search.is_some() {
                     program.searcher.count_all(&step.parts).await?;
                 }
-                Ok((rank::rank(&program, spec, queries, &step.parts).await?, program))
+                Ok((rank::rank(&program, &measure, spec, queries, &step.parts).await?, program, measure))
             };
-            let (tops, program) = with_room(search).await?;
-            fetch::emit(&program, spec, &tops, port).await?;
+            let (tops, program, measure) = with_room(search).await?;
+            fetch::emit(&program, &measure, spec, &tops, port).await?;
             return Ok(reply::Kind::Done(Empty {}));
         }
         Kind::Unspecified => return required(None),

@@ -26,7 +26,7 @@ fn rows_of(parts: &[ScanPart]) -> u64 {
 
 pub async fn plan(mut spec: JoinSpec, port: &Port) -> Result<JoinPlan> {
     output_schema(&spec.columns)?;
-    let program = program(&spec, &[Query::default()], &port.metrics).await?;
+    let (program, _) = program(&spec, &[Query::default()], &port.metrics).await?;
     let (parts, allowed) = (program.search_parts(), allowed(&spec)?);
     spec.allowed.clear();
     let request = |kind: Kind, parts: &[ScanPart]| -> Result<Vec<u8>> {

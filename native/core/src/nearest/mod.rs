@@ -11,6 +11,7 @@ use std::fmt;
 use arrow::array::Float32Array;
 use futures::TryStreamExt;
 use lance_linalg::distance::DistanceType;
+use lancet_search::collect::Top;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use self::distance::Vectors;
@@ -19,7 +20,7 @@ use crate::error::required;
 use crate::options::Options;
 use crate::proto;
 use crate::scan::{Fetcher, selection};
-use crate::search::{Source, Top};
+use crate::search::Source;
 use crate::table::{Column, Snapshot};
 use crate::{Error, Result};
 

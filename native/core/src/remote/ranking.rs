@@ -14,10 +14,9 @@ use crate::cache::{Key, Weigh};
 use crate::call::Port;
 use crate::error::Kind;
 use crate::index::Method;
-use crate::proto::{Prepared, ReadScan, ScanSpec, Value, Winners, request, value};
+use crate::proto::{Prepared, ReadScan, Value, request, value};
 use crate::runtime::runtime;
-use crate::scan::{Measure, Program, Shape, addresses_of, on_parts};
-use crate::search::Top;
+use crate::scan::{Measure, Program, Ranked, Scan, addresses_of};
 use crate::settings::Backend;
 use crate::table::{ROW_ADDRESS, SCORE, fragment_of};
 use crate::{Error, Result, replies};
@@ -26,12 +25,10 @@ use crate::{Error, Result, replies};
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Ranking<'a> {
-    program: &'a Program,
-    spec: &'a ScanSpec,
+    scan: &'a Scan<'a>,
+    ranked: &'a Ranked,
     server: Server,
     request: QueryTableRequest,
-    k: usize,
-    keep_tie: bool,
 }
 
 /// Whether the searched segments of one version have no dead postings.
@@ -46,13 +43,12 @@ impl Weigh for Clean {
 /// Whether Lance gives our rows and scores, as far as the manifest tells.
 async fn agrees(program: &Program) -> Result<bool> {
     let snapshot = &program.fetcher.snapshot;
-    let leaves = &program.searcher.query.leaves;
-    let exact = leaves.iter().all(|leaf| {
-        let has_terms = leaf.clauses.iter().all(|clause| !clause.terms.is_empty());
-        has_terms
-            && leaf.options.fixed_fuzziness() == Some(0)
-            && leaf.options.slop == 0
-            && leaf.options.boost > 0.0
+    let exact = program.searcher.searches.calls.iter().all(|call| {
+        let terms = call.query.terms();
+        call.corpora.iter().all(|corpus| terms.iter().any(|term| term.field == *corpus))
+            && call.options.fixed_fuzziness() == Some(0)
+            && call.options.slop == 0
+            && call.options.boost > 0.0
     });
     let complete = program.sources().all(|source| {
         source.coverage.index_name.is_some() && source.coverage.covered_rows == snapshot.live_rows()
@@ -72,7 +68,7 @@ async fn agrees(program: &Program) -> Result<bool> {
 }
 
 pub async fn check_segments(task: ReadScan, port: &Port) -> Result<Value> {
-    let program = Program::for_task(&task, &port.metrics).await?;
+    let program = Scan::for_task(&task, &port.metrics).await?.program;
     Ok(Value { kind: Some(value::Kind::Boolean(program.searcher.is_clean(&program.slices).await?)) })
 }
 
@@ -83,17 +79,14 @@ fn cleanliness_key(program: &Program) -> Key {
 
 impl<'a> Ranking<'a> {
     /// `None` if the server is not to be asked.
-    pub async fn of(program: &'a Program, spec: &'a ScanSpec) -> Result<Option<Self>> {
-        let snapshot = &program.fetcher.snapshot;
-        let (Shape::Ranked { k, measure: Measure::Score(_), keep_tie }, Some(name)) =
-            (&program.shape, &spec.name)
+    pub async fn of(scan: &'a Scan<'a>) -> Result<Option<Self>> {
+        let (spec, program, snapshot) = (scan.spec, &scan.program, &scan.program.fetcher.snapshot);
+        let (Some(ranked @ Ranked { measure: Measure::Score(_), .. }), Some(name)) =
+            (scan.gathered_ranking(), &spec.name)
         else {
             return Ok(None);
         };
-        if program.settings.backend != Backend::Auto
-            || !program.is_gathered()
-            || snapshot.table.branch.is_some()
-        {
+        if program.options.settings.backend != Backend::Auto || snapshot.table.branch.is_some() {
             return Ok(None);
         }
         let offers = |server: &Server| server.is_remote() && !server.namespace.cannot_query.load(Relaxed);
@@ -103,35 +96,27 @@ impl<'a> Ranking<'a> {
             return Ok(None);
         }
         let request = convert(spec, &snapshot.fields, &[ROW_ADDRESS]).ok();
-        Ok(request.map(|request| Self { program, spec, server, request, k: *k, keep_tie: *keep_tie }))
+        Ok(request.map(|request| Self { scan, ranked, server, request }))
     }
 
     /// Only a segment's files tell whether it has dead postings, so tasks look, once for each version.
     async fn is_clean(&self, port: &Port) -> Result<bool> {
-        let (cache, key) = (&runtime()?.cache, cleanliness_key(self.program));
+        let (cache, key) = (&runtime()?.cache, cleanliness_key(&self.scan.program));
         if let Some(clean) = cache.get::<Clean>(key) {
             return Ok(clean.0);
         }
-        let prepared = Prepared::default();
-        let verdicts = on_parts(
-            self.program,
-            self.spec,
-            &prepared,
-            port,
-            "check segments",
-            request::Kind::CheckSegments,
-        )
-        .await?;
+        let (prepared, step) = (Prepared::default(), "check segments");
+        let verdicts = self.scan.on_parts(&prepared, port, step, request::Kind::CheckSegments).await?;
         let clean =
             replies!(Value, verdicts)?.iter().all(|verdict| verdict.kind == Some(value::Kind::Boolean(true)));
         cache.put(key, Clean(clean).into());
         Ok(clean)
     }
 
-    async fn ask(&self) -> Result<Winners> {
-        let snapshot = &self.program.fetcher.snapshot;
-        let reply = self.server.query_best(snapshot.version(), &self.request, self.k, SCORE).await?;
-        let mut top = Top::new(self.k, self.keep_tie);
+    async fn ask(&self) -> Result<Prepared> {
+        let snapshot = &self.scan.program.fetcher.snapshot;
+        let reply = self.server.query_best(snapshot.version(), &self.request, self.ranked.k, SCORE).await?;
+        let mut top = self.ranked.top();
         for (score, address) in measures(&reply, SCORE)?.values().iter().zip(&addresses_of(&reply)?) {
             if *address as u32 >= snapshot.size(fragment_of(*address))?.rows {
                 return Err(Error::invalid("its reply names a row that the table lacks"));
@@ -139,18 +124,18 @@ impl<'a> Ranking<'a> {
             top.offer(*score, *address);
         }
         top.settle();
-        top.to_winners()
+        Ranked::prepared(&top)
     }
 
     /// `None` if the search has to run here after all.
-    pub async fn winners(&self, port: &Port) -> Result<Option<Winners>> {
+    pub async fn prepare(&self, port: &Port) -> Result<Option<Prepared>> {
         if !self.is_clean(port).await? {
             return Ok(None);
         }
         let answer = tokio::time::timeout(PATIENCE, self.ask()).await;
         match answer.unwrap_or_else(|_| Err(Error::new(Kind::Storage, "the catalog did not answer in time")))
         {
-            Ok(winners) => return Ok(Some(winners)),
+            Ok(prepared) => return Ok(Some(prepared)),
             Err(error) if matches!(error.kind, Kind::Unsupported | Kind::NoTable | Kind::NoNamespace) => {
                 self.server.namespace.cannot_query.store(true, Relaxed);
                 log::info!("searches of this catalog run here from now on: {error}");

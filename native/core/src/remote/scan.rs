@@ -11,9 +11,8 @@ use super::server::{Server, measures};
 use crate::call::Port;
 use crate::error::required;
 use crate::proto::hidden_column::Kind as Hidden;
-use crate::proto::predicate::Kind;
-use crate::proto::{Field, Predicate, ScanPart, ScanPlan, ScanSpec, Search, TableRef};
-use crate::scan::{addresses_of, arrange, batch, essential, hidden, output_schema, ranking};
+use crate::proto::{Field, Name, ScanPart, ScanPlan, ScanSpec, TableRef};
+use crate::scan::{addresses_of, arrange, batch, essential, hidden, output_schema, ranking, searches_of};
 use crate::settings::{Backend, Settings};
 use crate::table::{DISTANCE, FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot};
 use crate::{Error, Result, search};
@@ -30,39 +29,27 @@ pub struct Scan<'a> {
     fields: Vec<Field>,
 }
 
-fn searches<'a>(predicate: &'a Predicate, found: &mut Vec<&'a Search>) {
-    match &predicate.kind {
-        Some(Kind::Search(search)) => found.push(search),
-        Some(Kind::All(junction) | Kind::Any(junction)) => {
-            junction.operands.iter().for_each(|operand| searches(operand, found))
-        }
-        Some(Kind::Negation(operand) | Kind::Unknown(operand)) => searches(operand, found),
-        _ => {}
-    }
-}
-
-fn searches_of(spec: &ScanSpec) -> Vec<&Search> {
-    let mut found = Vec::new();
-    spec.filters.iter().for_each(|predicate| searches(predicate, &mut found));
-    found
-}
-
 fn measure_name(kind: &Hidden) -> &'static str {
     if let Hidden::Distance(_) = kind { DISTANCE } else { SCORE }
 }
 
 impl<'a> Scan<'a> {
-    /// `None` for a scan that runs here.
-    pub async fn of(spec: &'a ScanSpec) -> Result<Option<Self>> {
-        let (table, backend) =
-            (required(spec.table.as_ref())?, Settings::of(spec.settings.as_ref())?.backend);
+    /// The name whose catalog is to answer the scan, if any.
+    pub fn served_by(spec: &ScanSpec) -> Result<Option<&Name>> {
+        let table = required(spec.table.as_ref())?;
         let measures = spec.hidden.iter().any(|column| !matches!(column.kind, Some(Hidden::Predicate(_))));
-        let wanted = match backend {
+        let wanted = match Settings::of(spec.settings.as_ref())?.backend {
             Backend::Local => false,
             Backend::Auto => table.no_access.is_some(),
             Backend::Namespace => table.no_access.is_some() || measures || !searches_of(spec).is_empty(),
         };
-        let Some(name) = spec.name.as_ref().filter(|_| wanted) else { return Ok(None) };
+        Ok(spec.name.as_ref().filter(|_| wanted))
+    }
+
+    /// `None` for a scan that runs here.
+    pub async fn of(spec: &'a ScanSpec) -> Result<Option<Self>> {
+        let table = required(spec.table.as_ref())?;
+        let Some(name) = Self::served_by(spec)? else { return Ok(None) };
         let server = Server::of(name).await?.filter(|_| table.branch.is_none()).ok_or_else(|| {
             Error::unsupported(
                 "spark.lancet.search.backend is namespace, but a catalog cannot search a path or a branch; set it to auto",

@@ -2,21 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use super::Scan;
 use super::filter::Filter;
-use super::program::{Program, Shape};
+use super::program::Program;
+use crate::Result;
 use crate::call::Route;
 use crate::index::percent;
-use crate::proto::ScanSpec;
-use crate::search::{Query, Source};
-use crate::table::SCORE;
-use crate::{Result, remote};
+use crate::search::{Searches, Source};
 
 const MAX_SHOWN_OPERANDS: usize = 20;
 
-fn condition(filter: &Filter, query: &Query) -> String {
+fn condition(filter: &Filter, searches: &Searches) -> String {
     let list = |operands: &[Filter], word: &str| {
         let mut shown: Vec<_> =
-            operands.iter().take(MAX_SHOWN_OPERANDS).map(|operand| condition(operand, query)).collect();
+            operands.iter().take(MAX_SHOWN_OPERANDS).map(|operand| condition(operand, searches)).collect();
         shown
             .extend((operands.len() > shown.len()).then(|| format!("{} more", operands.len() - shown.len())));
         if shown.len() == 1 { shown.remove(0) } else { format!("({})", shown.join(word)) }
@@ -25,11 +24,11 @@ fn condition(filter: &Filter, query: &Query) -> String {
         Filter::Constant(value) => value.map_or("NULL".to_string(), |value| value.to_string()),
         Filter::All(operands) => list(operands, " AND "),
         Filter::Any(operands) => list(operands, " OR "),
-        Filter::Not(operand) => format!("NOT {}", condition(operand, query)),
-        Filter::IsUnknown(operand) => format!("{} IS NULL", condition(operand, query)),
-        Filter::Search(leaf) => query.leaves[*leaf].to_string(),
+        Filter::Not(operand) => format!("NOT {}", condition(operand, searches)),
+        Filter::IsUnknown(operand) => format!("{} IS NULL", condition(operand, searches)),
+        Filter::Search(call) => searches.calls[*call].to_string(),
         Filter::Comparison(comparison) => comparison.to_string(),
-        Filter::Scalar(scalar) => condition(&scalar.filter, query),
+        Filter::Scalar(scalar) => condition(&scalar.filter, searches),
     }
 }
 
@@ -62,46 +61,30 @@ pub fn indexes(program: &Program) -> impl Iterator<Item = String> {
     })
 }
 
-pub async fn describe(program: &Program, spec: &ScanSpec, parts: usize) -> Result<String> {
+pub async fn describe(scan: &Scan<'_>, parts: usize, delegate: Option<&str>) -> Result<String> {
+    let Scan { spec, program, collector } = scan;
     let snapshot = &program.fetcher.snapshot;
-    let query = &program.searcher.query;
+    let searches = &program.searcher.searches;
     let mut facts = vec![format!("version: {}", snapshot.version())];
     if program.has_filter() {
-        facts.push(format!("filter: {}", condition(&program.filter, query)));
+        facts.push(format!("filter: {}", condition(&program.filter, searches)));
     }
     if spec.columns.iter().any(|column| spec.hidden.iter().any(|hidden| hidden.name == column.name)) {
-        let searches: Vec<_> =
-            query.leaves.iter().take(MAX_SHOWN_OPERANDS).map(ToString::to_string).collect();
-        facts.extend((!searches.is_empty()).then(|| format!("searches: [{}]", searches.join(", "))));
+        let calls: Vec<_> = searches.calls.iter().take(MAX_SHOWN_OPERANDS).map(ToString::to_string).collect();
+        facts.extend((!calls.is_empty()).then(|| format!("searches: [{}]", calls.join(", "))));
     }
     facts.extend(indexes(program));
     facts.extend(scalar_indexes(program).await?.iter().map(|name| format!("scalar index: {name}")));
-    match &program.shape {
-        Shape::Count if !program.has_filter() => facts.push("count: from the manifest".to_string()),
-        Shape::Count => facts.push("count: pushed".to_string()),
-        Shape::Ranked { k, keep_tie, .. } => {
-            let measure = program.nearest.as_ref().map_or(SCORE.to_string(), ToString::to_string);
-            facts.push(format!("limit: top {k} by {measure}{}", if *keep_tie { " with ties" } else { "" }))
+    facts.extend(collector.describe(program));
+    let route = match (delegate, collector.is_gathered(program)) {
+        (Some(route), _) => route.to_string(),
+        (_, true) if program.route() == Route::Driver || !program.has_filter() && !program.has_search() => {
+            "driver".to_string()
         }
-        Shape::Sorted { k, keys } => {
-            let columns: Vec<_> = keys.iter().map(|(column, _)| column.to_string()).collect();
-            facts.push(format!("limit: top {k} by {}", columns.join(", ")));
-        }
-        Shape::Rows if spec.order.is_empty() => {
-            facts.extend(spec.limit.map(|limit| format!("limit: {limit}")));
-            facts.extend(spec.offset.map(|offset| format!("offset: {offset}")));
-        }
-        Shape::Rows => {}
-    }
-    let delegated = remote::Ranking::of(program, spec).await?.is_some();
-    facts.push(match program.is_gathered() {
-        _ if delegated => "route: namespace, or local if that cannot give the same answer".to_string(),
-        true if program.route() == Route::Driver || !program.has_filter() && !program.has_search() => {
-            "route: driver".to_string()
-        }
-        true => format!("route: distributed (tasks: {})", program.search_parts().len()),
-        false => format!("route: distributed (tasks: {parts})"),
-    });
+        (_, true) => format!("distributed (tasks: {})", program.search_parts().len()),
+        (_, false) => format!("distributed (tasks: {parts})"),
+    };
+    facts.push(format!("route: {route}"));
     Ok(facts.join(", "))
 }
 

@@ -20,9 +20,7 @@ use crate::metrics::Metrics;
 use crate::proto::Field;
 use crate::proto::sql_type::Kind;
 use crate::runtime::{BATCH_BYTES, READ_AHEAD_BYTES};
-use crate::table::{
-    DEFAULT_BATCH_ROWS, FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of,
-};
+use crate::table::{FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of};
 use crate::types::{convert, layout};
 use crate::{Error, Result};
 
@@ -49,10 +47,6 @@ pub fn selection(addresses: &RoaringTreemap) -> Selection {
 }
 
 impl Fetcher {
-    pub fn new(snapshot: Arc<Snapshot>, metrics: Arc<Metrics>) -> Self {
-        Self { snapshot, metrics, batch_rows: DEFAULT_BATCH_ROWS }
-    }
-
     /// A Lance scanner of these fragments, whose reads count in the metrics.
     pub fn scanner(&self, fragments: impl Iterator<Item = u32>) -> Result<Scanner> {
         let fragments = fragments.map(|id| self.snapshot.fragment(id).cloned()).collect::<Result<_>>()?;

@@ -10,7 +10,7 @@ use super::scalar::Scalar;
 use crate::Result;
 use crate::error::required;
 use crate::proto::{Predicate, comparison, predicate};
-use crate::search::{Query, SliceSearch};
+use crate::search::{Searches, SliceSearch};
 use crate::table::Snapshot;
 
 pub enum Filter {
@@ -19,7 +19,7 @@ pub enum Filter {
     Any(Vec<Filter>),
     Not(Box<Filter>),
     IsUnknown(Box<Filter>),
-    /// The index of a leaf of the query.
+    /// The index of a call.
     Search(usize),
     Comparison(Box<Comparison>),
     /// A subtree without searches, decided by one read of its columns.
@@ -52,9 +52,9 @@ pub fn essential(predicates: &[Predicate]) -> impl Iterator<Item = &Predicate> {
 }
 
 impl Filter {
-    pub fn all_of(predicates: &[Predicate], snapshot: &Snapshot, query: &mut Query) -> Result<Self> {
+    pub fn all_of(predicates: &[Predicate], snapshot: &Snapshot, searches: &mut Searches) -> Result<Self> {
         let mut operands = essential(predicates)
-            .map(|predicate| Self::new(predicate, snapshot, query))
+            .map(|predicate| Self::new(predicate, snapshot, searches))
             .collect::<Result<Vec<_>>>()?;
         Ok(match operands.len() {
             0 => Self::Constant(Some(true)),
@@ -64,22 +64,22 @@ impl Filter {
         .grouped())
     }
 
-    pub fn new(predicate: &Predicate, snapshot: &Snapshot, query: &mut Query) -> Result<Self> {
+    pub fn new(predicate: &Predicate, snapshot: &Snapshot, searches: &mut Searches) -> Result<Self> {
         use predicate::Kind::*;
         let mut each = |operands: &[Predicate]| {
-            operands.iter().map(|operand| Self::new(operand, snapshot, query)).collect::<Result<Vec<_>>>()
+            operands.iter().map(|operand| Self::new(operand, snapshot, searches)).collect::<Result<Vec<_>>>()
         };
         Ok(match required(predicate.kind.as_ref())? {
             Constant(value) => Self::Constant(Some(*value)),
             All(junction) => Self::All(each(&junction.operands)?),
             Any(junction) => Self::Any(each(&junction.operands)?),
-            Negation(operand) => Self::Not(Box::new(Self::new(operand, snapshot, query)?)),
-            Unknown(operand) => Self::IsUnknown(Box::new(Self::new(operand, snapshot, query)?)),
+            Negation(operand) => Self::Not(Box::new(Self::new(operand, snapshot, searches)?)),
+            Unknown(operand) => Self::IsUnknown(Box::new(Self::new(operand, snapshot, searches)?)),
             Comparison(test) => {
                 Self::Comparison(Box::new(super::comparison::Comparison::new(snapshot, test)?))
             }
             Search(search) if search.query.is_none() => Self::Constant(None),
-            Search(search) => Self::Search(query.add(search)?),
+            Search(search) => Self::Search(searches.add(search)?),
         })
     }
 
@@ -94,6 +94,13 @@ impl Filter {
 
     fn has_search(&self) -> bool {
         matches!(self, Self::Search(_)) || self.operands().iter().any(Self::has_search)
+    }
+
+    pub fn calls(&self) -> Vec<usize> {
+        match self {
+            Self::Search(call) => vec![*call],
+            _ => self.operands().iter().flat_map(Self::calls).collect(),
+        }
     }
 
     pub fn comparisons(&self) -> Vec<&Comparison> {
@@ -146,8 +153,8 @@ impl Evaluator<'_> {
                     Ok(if *value == Some(wanted) { within.clone() } else { nothing() })
                 }
                 (Filter::Not(operand), _) => self.rows(operand, !wanted, within).await,
-                (Filter::Search(leaf), true) => self.search.matching(*leaf, within).await,
-                (Filter::Search(leaf), false) => self.search.not_matching(*leaf, within).await,
+                (Filter::Search(call), true) => self.search.matching(*call, within).await,
+                (Filter::Search(call), false) => self.search.not_matching(*call, within).await,
                 (Filter::All(operands), true) | (Filter::Any(operands), false) => {
                     let mut rows = within.clone();
                     for operand in operands {

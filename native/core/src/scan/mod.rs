@@ -1,29 +1,81 @@
 //! Scans. Each slice of a fragment is narrowed to a set of rows, and only those are fetched.
 
+mod collect;
 mod comparison;
+mod embedded;
 mod explain;
 mod fetch;
 mod filter;
+mod options;
 mod plan;
 mod prepare;
 mod program;
 mod rank;
 mod read;
 mod scalar;
+mod sort;
+mod spec;
 mod split;
+
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use roaring::RoaringBitmap;
 
+use self::collect::Collector;
+pub use self::collect::{Ranked, absorb, can_count_groups, winners};
+pub use self::embedded::TableSearch;
 pub use self::explain::{indexes, warnings};
 pub use self::fetch::{Fetcher, addresses_of, arrange, selection};
-pub use self::filter::essential;
-pub use self::plan::plan;
-pub use self::prepare::{collect_statistics, count_rows, expand, on_parts, prepare, rank_rows};
-pub use self::program::{Measure, Program, Shape, hidden, ranking};
+pub use self::filter::{Filter, essential};
+pub use self::options::ReadOptions;
+pub use self::prepare::{collect_part, collect_statistics, expand};
+pub use self::program::{Draft, Measure, Program};
+pub use self::rank::{Contest, Ranking};
 pub use self::read::{batch, matching_addresses, output_schema, read};
+pub use self::spec::{hidden, ranking, searches_of};
 use crate::Result;
-use crate::proto::Slice;
+use crate::error::required;
+use crate::metrics::Metrics;
+use crate::proto::{ReadScan, ScanSpec, Slice, hidden_column};
+use crate::table::Snapshot;
+
+/// A `ScanSpec`, resolved. The driver and every task make the same.
+pub struct Scan<'a> {
+    pub spec: &'a ScanSpec,
+    pub program: Program,
+    collector: Box<dyn Collector>,
+}
+
+impl<'a> Scan<'a> {
+    pub async fn open(spec: &'a ScanSpec, metrics: &Arc<Metrics>) -> Result<Self> {
+        let mut draft = Draft::new(Snapshot::open(required(spec.table.as_ref())?).await?);
+        let options = ReadOptions::of(&spec.options, spec.settings.as_ref())?;
+        draft.filter = Filter::all_of(&spec.filters, &draft.snapshot, &mut draft.searches)?;
+        let collector = collect::collector(spec, &mut draft)?;
+        for column in &spec.hidden {
+            if let Some(hidden_column::Kind::Distance(request)) = &column.kind {
+                draft.nearest = Some(request.clone());
+            }
+        }
+        Ok(Self { spec, program: draft.finish(options, metrics).await?, collector })
+    }
+
+    pub async fn for_task(task: &'a ReadScan, metrics: &Arc<Metrics>) -> Result<Self> {
+        let mut scan = Self::open(required(task.spec.as_ref())?, metrics).await?;
+        if let Some(statistics) = task.prepared.as_ref().and_then(|prepared| prepared.statistics.as_ref()) {
+            scan.program.searcher.adopt(statistics)?;
+        }
+        scan.program.slices = task.part.as_ref().map(|part| part.slices.clone()).unwrap_or_default();
+        Ok(scan)
+    }
+
+    /// Its result, if that is a top-k which the driver puts together.
+    pub fn gathered_ranking(&self) -> Option<&Ranked> {
+        let ranked = (&*self.collector as &dyn std::any::Any).downcast_ref::<Ranked>();
+        ranked.filter(|ranked| ranked.is_gathered(&self.program))
+    }
+}
 
 /// The rows of a slice that are not deleted, as a set over the whole fragment.
 pub async fn live_rows(fetcher: &Fetcher, slice: Slice) -> Result<FixedBitSet> {

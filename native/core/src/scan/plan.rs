@@ -4,17 +4,15 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::filter::Filter;
-use super::program::{Output, Program, Shape};
-use super::{explain, split};
-use crate::call::{Port, Route};
+use super::program::Program;
+use super::{Scan, explain, split};
+use crate::Result;
+use crate::call::Route;
 use crate::proto::comparison::Operator;
-use crate::proto::{ScanPart, ScanPlan, ScanSpec};
+use crate::proto::{ScanPart, ScanPlan};
 use crate::settings::Execution;
 use crate::types::layout;
-use crate::{Result, remote};
 
-/// A larger top-k is not merged on the driver: each task returns its own best rows.
-const MAX_GATHERED_ROWS: usize = 10_000;
 /// Tokenising a stored byte costs about this many times what searching an indexed one does.
 const TEXT_COST: f64 = 32.0;
 /// Stored bytes are compressed.
@@ -33,33 +31,18 @@ impl Program {
                 * split::share(snapshot, [&source.column.root]);
             cost += source.coverage.index_bytes as f64 + TEXT_COST * text;
         }
-        match self.settings.execution {
+        match self.options.settings.execution {
             Execution::Driver => Route::Driver,
-            Execution::Auto if cost <= self.settings.driver_max_bytes as f64 => Route::Driver,
+            Execution::Auto if cost <= self.options.settings.driver_max_bytes as f64 => Route::Driver,
             _ => Route::Distributed,
         }
     }
 
-    fn filter_share(&self) -> f64 {
+    pub(super) fn filter_share(&self) -> f64 {
         split::share(
             &self.fetcher.snapshot,
             self.filter.comparisons().iter().map(|comparison| &comparison.column.root),
         )
-    }
-
-    /// Preparation finds the whole answer, and reading only fetches it.
-    pub fn is_gathered(&self) -> bool {
-        match &self.shape {
-            Shape::Count => true,
-            Shape::Ranked { k, measure, .. } => {
-                let known = |output: &Output| {
-                    matches!(output, Output::Stored(_))
-                        || matches!(output, Output::Measure(own) if own == measure)
-                };
-                *k <= MAX_GATHERED_ROWS && self.outputs.iter().all(known)
-            }
-            _ => false,
-        }
     }
 
     /// Parts for work that returns next to nothing: one for each segment.
@@ -68,54 +51,36 @@ impl Program {
     }
 }
 
-pub async fn plan(spec: ScanSpec, port: &Port) -> Result<ScanPlan> {
-    if let Some(scan) = remote::Scan::of(&spec).await? {
-        return scan.plan();
-    }
-    let program = Program::for_driver(&spec, &port.metrics).await?;
-    let snapshot = &program.fetcher.snapshot;
-    let stored = program.stored_fields();
-    for field in &stored {
-        layout(field).map_err(|error| error.context(format!("cannot read column '{}'", field.name)))?;
-    }
-    let gathered = program.is_gathered();
-    let share = split::share(snapshot, &stored);
-    let selectivity = if gathered { 1.0 } else { selectivity(&program, &program.filter).await? };
-    let mut parts = match program.shape {
-        _ if gathered => vec![ScanPart::default()],
-        Shape::Ranked { .. } => program.search_parts(),
-        Shape::Rows
-            if !program.has_filter() && spec.order.is_empty() && spec.limit.or(spec.offset).is_some() =>
-        {
-            split::window(snapshot, spec.offset.unwrap_or(0), spec.limit)
+impl Scan<'_> {
+    /// `delegate` names another route that will be tried first.
+    pub async fn plan(&self, delegate: Option<&str>) -> Result<ScanPlan> {
+        let Self { spec, program, collector } = self;
+        let (snapshot, stored) = (&program.fetcher.snapshot, program.stored_fields());
+        for field in &stored {
+            layout(field).map_err(|error| error.context(format!("cannot read column '{}'", field.name)))?;
         }
-        _ if program.has_search() => split::parts(&program, (share + program.filter_share()) * selectivity),
-        _ => split::parts(&program, (share + program.filter_share()).min(1.0)),
-    };
-    if program.has_filter() && spec.order.is_empty() {
-        parts.iter_mut().for_each(|part| part.take = spec.limit);
+        let gathered = collector.is_gathered(program);
+        let selectivity = if gathered { 1.0 } else { selectivity(program, &program.filter).await? };
+        let parts = if gathered { vec![ScanPart::default()] } else { collector.parts(program, selectivity) };
+        let rows =
+            collector.rows((snapshot.live_rows() as f64 * selectivity).ceil() as u64, parts.len() as u64);
+        let (bytes, physical_rows) = snapshot
+            .fragments
+            .iter()
+            .fold((0, 0), |(bytes, rows), size| (bytes + size.bytes, rows + u64::from(size.rows)));
+        let row_bytes = EXPANSION * split::share(snapshot, &stored) * bytes as f64
+            / physical_rows.max(1) as f64
+            + 8.0 * (1 + spec.columns.len()) as f64;
+        Ok(ScanPlan {
+            description: explain::describe(self, parts.len(), delegate).await?,
+            warnings: explain::warnings(program),
+            estimated_rows: rows,
+            estimated_bytes: (rows as f64 * row_bytes) as u64,
+            needs_preparation: gathered || self.needs_statistics(),
+            gathered,
+            parts,
+        })
     }
-    let mut rows = (snapshot.live_rows() as f64 * selectivity).ceil() as u64;
-    match program.shape {
-        Shape::Count => rows = 1,
-        Shape::Rows if !spec.order.is_empty() => {}
-        _ => rows = rows.min(spec.limit.map_or(u64::MAX, |limit| limit.saturating_mul(parts.len() as u64))),
-    }
-    let (bytes, physical_rows) = snapshot
-        .fragments
-        .iter()
-        .fold((0, 0), |(bytes, rows), size| (bytes + size.bytes, rows + u64::from(size.rows)));
-    let row_bytes = EXPANSION * share * bytes as f64 / physical_rows.max(1) as f64
-        + 8.0 * (1 + spec.columns.len()) as f64;
-    Ok(ScanPlan {
-        description: explain::describe(&program, &spec, parts.len()).await?,
-        warnings: explain::warnings(&program),
-        estimated_rows: rows,
-        estimated_bytes: (rows as f64 * row_bytes) as u64,
-        needs_preparation: gathered || program.needs_statistics(),
-        gathered,
-        parts,
-    })
 }
 
 /// The share of rows likely to pass. An unknown share counts as all, because an engine that
@@ -127,8 +92,8 @@ fn selectivity<'a>(program: &'a Program, filter: &'a Filter) -> BoxFuture<'a, Re
             shares.push(selectivity(program, operand).await?);
         }
         Ok(match filter {
-            Filter::Search(leaf) if program.route() == Route::Driver => {
-                program.searcher.selectivity(*leaf).await?.unwrap_or(1.0)
+            Filter::Search(call) if program.route() == Route::Driver => {
+                program.searcher.selectivity(*call).await?.unwrap_or(1.0)
             }
             Filter::Constant(value) => f64::from(u8::from(*value == Some(true))),
             Filter::All(_) | Filter::Scalar(_) => shares.into_iter().fold(1.0, f64::min),

@@ -1,175 +1,103 @@
-//! Finds a part's best rows, before any of their other columns are read.
+//! The one loop of a top-k. A scan gives it one ranking, and a join one for each of its queries.
 
-use std::collections::{BinaryHeap, HashMap};
+use fixedbitset::FixedBitSet;
+use lancet_search::collect::Top;
+use roaring::RoaringTreemap;
 
-use arrow::compute::SortOptions;
-use arrow::row::{RowConverter, SortField};
-use futures::TryStreamExt;
-use roaring::{RoaringBitmap, RoaringTreemap};
-
-use super::comparison::comparable;
-use super::fetch::selection;
-use super::program::{Measure, Program};
+use super::filter::{Evaluator, Filter};
+use super::program::Program;
 use super::{bitmap, bitset, live_rows};
 use crate::Result;
 use crate::error::required;
-use crate::memory::Reservation;
-use crate::proto::SortKey;
-use crate::search::{Scorer, Top};
-use crate::table::{Column, address};
-use crate::types::layout;
+use crate::proto::Slice;
+use crate::search::Searcher;
+use crate::table::address;
 
-/// Each round checks this many times more candidates than the last.
-const GROWTH: usize = 8;
-/// Past this many candidates, reading the filter's columns in bulk is cheaper.
-const MAX_CANDIDATES: usize = 8192;
-/// Fetching this many tied rows that cannot win is cheaper than first reading their sort keys.
-const SURPLUS_TIED: u64 = 16;
-const WHAT: &str = "the first rows of a sorted query";
-
-pub async fn best(program: &Program, k: usize, measure: &Measure, keep_tie: bool) -> Result<Top> {
-    let mut top = by_measure(program, k, measure, keep_tie).await?;
-    break_tie(program, &mut top).await.map(|()| top)
+/// The best of the rows that pass `filter`, by the sum of the scores of `calls`.
+pub struct Ranking<'a> {
+    pub filter: &'a Filter,
+    pub calls: &'a [usize],
+    pub top: &'a mut Top,
 }
 
-/// Leaves of the tie at the cut only the rows that the later sort keys put first. It reads those keys alone.
-pub async fn break_tie(program: &Program, top: &mut Top) -> Result<()> {
-    let (tie, room) = top.tie();
-    if !program.tie_keys.is_empty() && tie.len() > room as u64 + SURPLUS_TIED {
-        let mut first = First::new(program, room, &program.tie_keys)?;
-        Box::pin(first.offer(selection(tie))).await?;
-        top.narrow_tie(first.addresses());
-    }
-    Ok(())
+/// The rows that compete.
+#[derive(Clone, Copy)]
+pub struct Contest<'a> {
+    pub program: &'a Program,
+    pub slices: &'a [Slice],
+    /// Absent for all live rows.
+    pub allowed: Option<&'a RoaringTreemap>,
+    /// A filter's comparisons let every row through.
+    pub optimistic: bool,
 }
 
-async fn by_measure(program: &Program, k: usize, measure: &Measure, keep_tie: bool) -> Result<Top> {
-    program.searcher.read_ahead(&program.slices).await?;
-    if let Measure::Score(leaves) = measure {
-        return by_score(program, k, leaves, keep_tie).await;
+impl<'a> Contest<'a> {
+    pub fn new(program: &'a Program, slices: &'a [Slice]) -> Self {
+        Self { program, slices, allowed: None, optimistic: false }
     }
-    let mut rows = RoaringTreemap::new();
-    for slice in &program.slices {
-        rows |= RoaringTreemap::from_bitmaps([(slice.fragment, bitmap(&program.select(*slice).await?.1))]);
-    }
-    let (nearest, mut top) = (required(program.nearest.as_ref())?, Top::new(k, keep_tie));
-    nearest.rank(&program.fetcher, &rows, &[&nearest.request.vector], std::slice::from_mut(&mut top)).await?;
-    Ok(top)
-}
 
-async fn by_score(program: &Program, k: usize, leaves: &[usize], keep_tie: bool) -> Result<Top> {
-    let mut candidates = k.saturating_mul(GROWTH);
-    while !program.filter.comparisons().is_empty() && candidates <= MAX_CANDIDATES {
-        if let Some(top) = among_best(program, candidates, Top::new(k, keep_tie), leaves).await? {
-            return Ok(top);
+    async fn entrants(&self, slice: Slice) -> Result<FixedBitSet> {
+        let mut rows = live_rows(&self.program.fetcher, slice).await?;
+        if let Some(allowed) = self.allowed {
+            let own = allowed.bitmaps().filter(|(id, _)| *id == slice.fragment).flat_map(|(_, rows)| rows);
+            rows.intersect_with(&bitset(own, rows.len()));
         }
-        candidates *= GROWTH;
+        Ok(rows)
     }
-    let (mut top, mut held) = (Top::new(k, keep_tie), Reservation::default());
-    for slice in &program.slices {
-        let (mut evaluator, rows) = program.select(*slice).await?;
-        Scorer::new(&mut evaluator.search, leaves, &rows).await?.rank(&rows, &mut top);
-        held.grow_to(top.bytes(), WHAT)?;
-    }
-    Ok(top)
-}
 
-/// Ranks without the comparisons, and applies them to the best `count` only. That is the answer if
-/// it fills `top`, or if there were no more rows.
-async fn among_best(program: &Program, count: usize, mut top: Top, leaves: &[usize]) -> Result<Option<Top>> {
-    let mut best = Top::new(count, true);
-    for slice in &program.slices {
-        let mut evaluator = program.evaluator(*slice).await?;
-        evaluator.optimistic = true;
-        let rows = evaluator.rows(&program.filter, true, &live_rows(&program.fetcher, *slice).await?).await?;
-        Scorer::new(&mut evaluator.search, leaves, &rows).await?.rank(&rows, &mut best);
-    }
-    let (addresses, score) = (best.addresses(), best.scores());
-    let by_fragment: HashMap<_, _> = addresses.bitmaps().collect();
-    let mut passed = 0;
-    for slice in &program.slices {
-        let Some(rows) = by_fragment.get(&slice.fragment) else { continue };
-        let rows = bitset(
-            rows.range(slice.start..slice.end),
-            program.fetcher.snapshot.size(slice.fragment)?.rows as usize,
-        );
-        for row in program.evaluator(*slice).await?.rows(&program.filter, true, &rows).await?.ones() {
-            let address = address(slice.fragment, row as u32);
-            top.offer(score(address), address);
-            passed += 1;
+    /// After each slice of a ranking, `ranked` sees the rows that passed its filter.
+    pub async fn by_score(
+        &self,
+        rankings: &mut [Ranking<'_>],
+        mut ranked: impl FnMut(&FixedBitSet, &Top) -> Result<()>,
+    ) -> Result<()> {
+        if rankings.len() == 1 {
+            return self.run(&self.program.searcher, rankings, &mut ranked).await;
         }
-        top.settle();
-    }
-    let complete = top.is_full() || !best.is_full();
-    program.fetcher.metrics.rows_matched.add(if complete { passed } else { 0 });
-    Ok(complete.then_some(top))
-}
-
-pub async fn by_columns(program: &Program, k: usize, keys: &[(Column, SortKey)]) -> Result<RoaringTreemap> {
-    let mut first = First::new(program, k, keys)?;
-    for slice in &program.slices {
-        let (_, rows) = program.select(*slice).await?;
-        first.offer(vec![(slice.fragment, bitmap(&rows))]).await?;
-    }
-    Ok(first.addresses())
-}
-
-/// The k first rows by stored columns.
-struct First<'a> {
-    program: &'a Program,
-    k: usize,
-    keys: &'a [(Column, SortKey)],
-    converter: RowConverter,
-    rows: BinaryHeap<(Vec<u8>, u64)>,
-    key_bytes: usize,
-    held: Reservation,
-}
-
-impl<'a> First<'a> {
-    fn new(program: &'a Program, k: usize, keys: &'a [(Column, SortKey)]) -> Result<Self> {
-        let sort_field = |(column, key): &(Column, SortKey)| {
-            let data_type =
-                comparable(&arrow::array::new_empty_array(&layout(&column.leaf)?))?.data_type().clone();
-            Ok(SortField::new_with_options(
-                data_type,
-                SortOptions { descending: key.descending, nulls_first: key.nulls_first },
-            ))
-        };
-        let converter = RowConverter::new(keys.iter().map(sort_field).collect::<Result<_>>()?)?;
-        Ok(Self {
-            program,
-            k,
-            keys,
-            converter,
-            rows: BinaryHeap::new(),
-            key_bytes: 0,
-            held: Reservation::default(),
-        })
-    }
-
-    async fn offer(&mut self, selection: Vec<(u32, RoaringBitmap)>) -> Result<()> {
-        let Self { program, k, keys, converter, rows, key_bytes, held } = self;
-        let roots: Vec<_> = keys.iter().map(|(column, _)| column.root.clone()).collect();
-        let mut batches = program.fetcher.fetch(&roots, selection).await?;
-        while let Some(batch) = batches.try_next().await? {
-            let values =
-                keys.iter().zip(&batch.columns).map(|((column, _), root)| comparable(&column.values(root)?));
-            let converted = converter.convert_columns(&values.collect::<Result<Vec<_>>>()?)?;
-            for (row, address) in converted.iter().zip(&batch.addresses) {
-                if rows.len() < *k || rows.peek().is_some_and(|(last, _)| row.data() < last.as_slice()) {
-                    rows.push((row.data().to_vec(), *address));
-                    *key_bytes += row.data().len();
-                }
-                if rows.len() > *k {
-                    *key_bytes -= rows.pop().map_or(0, |(key, _)| key.len());
-                }
-            }
-            held.grow_to(*key_bytes + size_of::<(Vec<u8>, u64)>() * rows.capacity(), WHAT)?;
+        let calls: Vec<_> = rankings.iter().map(|own| [&own.filter.calls(), own.calls].concat()).collect();
+        for (group, searcher) in Box::pin(self.program.searcher.in_groups(&calls, self.slices)).await? {
+            self.run(&searcher, &mut rankings[group], &mut ranked).await?;
         }
         Ok(())
     }
 
-    fn addresses(self) -> RoaringTreemap {
-        self.rows.into_iter().map(|(_, address)| address).collect()
+    async fn run(
+        &self,
+        searcher: &Searcher,
+        rankings: &mut [Ranking<'_>],
+        ranked: &mut impl FnMut(&FixedBitSet, &Top) -> Result<()>,
+    ) -> Result<()> {
+        searcher.read_ahead(self.slices).await?;
+        for slice in self.slices {
+            let entrants = self.entrants(*slice).await?;
+            if entrants.is_clear() {
+                continue;
+            }
+            let search = searcher.slice(*slice).await?;
+            let mut evaluator = Evaluator { program: self.program, search, optimistic: self.optimistic };
+            for Ranking { filter, calls, top } in rankings.iter_mut() {
+                // Warm slices never wait for anything, and a cancelled call stops only where it waits.
+                tokio::task::consume_budget().await;
+                let rows = evaluator.rows(filter, true, &entrants).await?;
+                evaluator.search.scorer(calls, &rows).await?.rank(&rows, address(slice.fragment, 0), top);
+                evaluator.search.forget();
+                ranked(&rows, top)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives each vector's top the nearest rows that pass the program's filter. Returns how many passed.
+    pub async fn by_distance(&self, vectors: &[&[f32]], tops: &mut [Top]) -> Result<u64> {
+        let (program, mut rows) = (self.program, RoaringTreemap::new());
+        program.searcher.read_ahead(self.slices).await?;
+        for slice in self.slices {
+            let entrants = self.entrants(*slice).await?;
+            let passed =
+                bitmap(&program.evaluator(*slice).await?.rows(&program.filter, true, &entrants).await?);
+            rows |= RoaringTreemap::from_bitmaps((!passed.is_empty()).then_some((slice.fragment, passed)));
+        }
+        required(program.nearest.as_ref())?.rank(&program.fetcher, &rows, vectors, tops).await?;
+        Ok(rows.len())
     }
 }

@@ -2,104 +2,59 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Float32Array, Int64Array, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, BooleanArray, Float32Array, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::filter::Evaluator;
-use super::program::{Measure, Output, Program, Shape};
-use super::{bitmap, bitset, rank};
+use super::program::{Measure, Output, Program};
+use super::{Scan, bitmap, bitset};
+use crate::Result;
 use crate::call::Port;
 use crate::error::required;
 use crate::memory::with_room;
-use crate::proto::{self, Predicate, ReadScan, ScanSpec, Slice, TableRef};
-use crate::search::{Scorer, Top};
+use crate::proto::{self, Predicate, ReadScan, ScanPart, ScanSpec, Slice, TableRef};
 use crate::table::address;
 use crate::types::layout;
-use crate::{Result, remote};
 
 /// Slices that are filtered together and fetched by one scanner, so that their reads overlap.
-const SLICES_AT_A_TIME: usize = 16;
+pub const SLICES_AT_A_TIME: usize = 16;
 const SCORED_AT_A_TIME: usize = 8192;
 
-type Scores = Box<dyn Fn(u64) -> f32 + Send + Sync>;
-
-/// Rows that ranking has already chosen.
-struct Chosen {
-    addresses: RoaringTreemap,
-    scores: Option<Scores>,
+/// Rows that were chosen before any is read.
+pub struct Chosen {
+    pub addresses: RoaringTreemap,
+    pub merits: Option<Merits>,
 }
 
-struct Reader<'a> {
-    program: &'a Program,
+/// What chosen rows were ranked by, which need not be worked out again.
+pub struct Merits {
+    pub measure: Measure,
+    /// By address.
+    pub of: Box<dyn Fn(u64) -> f32 + Send + Sync>,
+}
+
+pub struct Reader<'a> {
+    pub program: &'a Program,
+    pub schema: SchemaRef,
+    /// The answer, if preparation has found it.
+    pub gathered: Option<&'a [u8]>,
+    part: &'a ScanPart,
     port: &'a Port,
-    schema: SchemaRef,
     chosen: Option<Chosen>,
 }
 
-/// What takes much memory before the first row is sent: ranking, or else loading postings.
-async fn choose(task: &ReadScan, port: &Port) -> Result<(Program, Option<Chosen>)> {
-    let program = Program::for_task(task, &port.metrics).await?;
-    let chosen = match &program.shape {
-        Shape::Rows if program.has_search() => {
-            program.searcher.read_ahead(program.slices.get(..1).unwrap_or_default()).await?;
-            None
-        }
-        Shape::Rows | Shape::Count => None,
-        Shape::Sorted { k, keys } => {
-            Some(Chosen { addresses: rank::by_columns(&program, *k, keys).await?, scores: None })
-        }
-        Shape::Ranked { k, measure, keep_tie } => {
-            let mut top = Top::new(*k, *keep_tie);
-            match task.prepared.as_ref().and_then(|prepared| prepared.winners.as_ref()) {
-                Some(winners) => {
-                    top.absorb(winners)?;
-                    rank::break_tie(&program, &mut top).await?;
-                }
-                None => top = rank::best(&program, *k, measure, *keep_tie).await?,
-            }
-            Some(Chosen { addresses: top.addresses(), scores: Some(Box::new(top.scores())) })
-        }
+pub async fn read(task: &ReadScan, port: &Port) -> Result<()> {
+    let gathered = task.prepared.as_ref().and_then(|prepared| prepared.gathered.as_deref());
+    let choose = || async {
+        let scan = Scan::for_task(task, &port.metrics).await?;
+        Ok((scan.collector.choose(&scan.program, gathered).await?, scan))
     };
-    Ok((program, chosen))
-}
-
-pub async fn read(task: ReadScan, port: &Port) -> Result<()> {
-    if let Some(scan) = remote::Scan::of(required(task.spec.as_ref())?).await? {
-        return scan.read(port).await;
-    }
-    let (program, chosen) = with_room(|| choose(&task, port)).await?;
-    let (spec, part, prepared) =
-        (required(task.spec)?, required(task.part)?, task.prepared.unwrap_or_default());
-    let schema = output_schema(&spec.columns)?;
-    if let Shape::Count = program.shape {
-        let count: ArrayRef = Arc::new(Int64Array::from(vec![required(prepared.count)? as i64]));
-        return port.emit(batch(&schema, vec![count; spec.columns.len()], 1)?).await;
-    }
-    let slices = match &chosen {
-        Some(Chosen { addresses, .. }) if prepared.winners.is_some() => {
-            addresses.bitmaps().map(|(fragment, _)| Slice { fragment, start: 0, end: u32::MAX }).collect()
-        }
-        _ => part.slices,
-    };
-    let reader = Reader { program: &program, port, schema, chosen };
-    let (mut skip, mut left) = (part.skip, part.take.unwrap_or(u64::MAX));
-    for slices in slices.chunks(if part.take.is_some() { 1 } else { SLICES_AT_A_TIME }) {
-        if left == 0 {
-            break;
-        }
-        let mut picks = try_join_all(slices.iter().map(|slice| reader.pick(*slice))).await?;
-        for Pick { rows, .. } in &mut picks {
-            let skipped = skip.min(rows.len());
-            rows.remove_smallest(skipped);
-            rows.remove_biggest(rows.len().saturating_sub(left));
-            (skip, left) = (skip - skipped, left - rows.len());
-        }
-        reader.emit(picks).await?;
-    }
-    Ok(())
+    let (chosen, Scan { spec, program, collector }) = with_room(choose).await?;
+    let (schema, part) = (output_schema(&spec.columns)?, required(task.part.as_ref())?);
+    collector.read(Reader { program: &program, schema, gathered, part, port, chosen }).await
 }
 
 /// The rows to return from one slice.
@@ -123,6 +78,35 @@ pub fn batch(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<
 }
 
 impl<'a> Reader<'a> {
+    pub async fn send(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<()> {
+        self.port.emit(batch(&self.schema, columns, rows)?).await
+    }
+
+    /// Sends the program's outputs for the chosen rows, or else for all that pass its filter.
+    pub async fn send_rows(&self) -> Result<()> {
+        let slices = match &self.chosen {
+            Some(Chosen { addresses, .. }) if self.gathered.is_some() => {
+                addresses.bitmaps().map(|(fragment, _)| Slice { fragment, start: 0, end: u32::MAX }).collect()
+            }
+            _ => self.part.slices.clone(),
+        };
+        let (mut skip, mut left) = (self.part.skip, self.part.take.unwrap_or(u64::MAX));
+        for slices in slices.chunks(if self.part.take.is_some() { 1 } else { SLICES_AT_A_TIME }) {
+            if left == 0 {
+                break;
+            }
+            let mut picks = try_join_all(slices.iter().map(|slice| self.pick(*slice))).await?;
+            for Pick { rows, .. } in &mut picks {
+                let skipped = skip.min(rows.len());
+                rows.remove_smallest(skipped);
+                rows.remove_biggest(rows.len().saturating_sub(left));
+                (skip, left) = (skip - skipped, left - rows.len());
+            }
+            self.emit(picks).await?;
+        }
+        Ok(())
+    }
+
     async fn pick(&self, slice: Slice) -> Result<Pick<'a>> {
         let Some(chosen) = &self.chosen else {
             let (evaluator, rows) = self.program.select(slice).await?;
@@ -135,11 +119,11 @@ impl<'a> Reader<'a> {
 
     /// The values of a computed column for a pick's rows.
     async fn compute(&self, output: &Output, pick: &mut Pick<'a>) -> Result<ArrayRef> {
-        if let (Output::Measure(own), Shape::Ranked { measure, .. }, Some(Chosen { scores: Some(score), .. })) =
-            (output, &self.program.shape, &self.chosen)
+        if let Output::Measure(own) = output
+            && let Some(Chosen { merits: Some(Merits { measure, of }), .. }) = &self.chosen
             && own == measure
         {
-            let merits = pick.rows.iter().map(|row| score(address(pick.slice.fragment, row)));
+            let merits = pick.rows.iter().map(|row| of(address(pick.slice.fragment, row)));
             return Ok(Arc::new(Float32Array::from_iter_values(merits.map(|merit| measure.value(merit)))));
         }
         let evaluator = match &mut pick.evaluator {
@@ -165,8 +149,8 @@ impl<'a> Reader<'a> {
                 let nearest = required(self.program.nearest.as_ref())?;
                 Ok(Arc::new(nearest.distances(&self.program.fetcher, pick.slice.fragment, &pick.rows).await?))
             }
-            Output::Measure(Measure::Score(leaves)) => {
-                let scorer = Scorer::new(&mut evaluator.search, leaves, &within).await?;
+            Output::Measure(Measure::Score(calls)) => {
+                let mut scorer = evaluator.search.scorer(calls, &within).await?;
                 let rows: Vec<u32> = pick.rows.iter().collect();
                 Ok(Arc::new(Float32Array::from_iter_values(
                     rows.chunks(SCORED_AT_A_TIME).flat_map(|rows| scorer.scores(rows)),
@@ -202,7 +186,7 @@ impl<'a> Reader<'a> {
             let columns = self.program.outputs.iter().map(column).collect::<Result<_>>()?;
             done += rows;
             if rows > 0 {
-                self.port.emit(batch(&self.schema, columns, rows)?).await?;
+                self.send(columns, rows).await?;
             }
         }
         Ok(())
@@ -212,7 +196,7 @@ impl<'a> Reader<'a> {
 /// The addresses of the live rows that satisfy all of `filters`.
 pub async fn matching_addresses(table: &TableRef, filters: Vec<Predicate>) -> Result<RoaringTreemap> {
     let spec = ScanSpec { table: Some(table.clone()), filters, ..ScanSpec::default() };
-    let mut program = Program::for_driver(&spec, &Arc::default()).await?;
+    let mut program = Scan::open(&spec, &Arc::default()).await?.program;
     program.slices = program
         .fetcher
         .snapshot

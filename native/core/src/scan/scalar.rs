@@ -92,7 +92,7 @@ impl Scalar {
     }
 
     pub async fn lookup(&self, program: &Program) -> Result<Option<Lookup>> {
-        if !program.use_scalar_index {
+        if !program.options.use_scalar_index {
             return Ok(None);
         }
         let snapshot = &program.fetcher.snapshot;

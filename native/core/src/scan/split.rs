@@ -71,7 +71,7 @@ fn pack(fragments: &[FragmentSize], share: f64, target: u64, affinity: Option<u6
 /// Uncovered parts are the same whatever `share` is, so that the steps of a query share tokens.
 pub fn parts(program: &Program, share: f64) -> Vec<ScanPart> {
     let snapshot = &program.fetcher.snapshot;
-    let settings = &program.settings;
+    let settings = &program.options.settings;
     let live: Vec<_> = snapshot.fragments.iter().filter(|size| size.live > 0).copied().collect();
     let total: u64 = live.iter().map(|size| (size.bytes as f64 * share) as u64 + OPEN_BYTES).sum();
     let target = total.div_ceil(settings.parallelism as u64).max(MIN_TASK_BYTES).min(settings.task_bytes);
@@ -106,6 +106,12 @@ pub fn parts(program: &Program, share: f64) -> Vec<ScanPart> {
         }
     }
     parts
+}
+
+/// Parts for reading the program's columns of the share of rows that pass its filter.
+pub fn for_reading(program: &Program, selectivity: f64) -> Vec<ScanPart> {
+    let share = share(&program.fetcher.snapshot, &program.stored_fields()) + program.filter_share();
+    parts(program, if program.has_search() { share * selectivity } else { share.min(1.0) })
 }
 
 /// Parts that give exactly the live rows `skip..end` of a table without a filter.

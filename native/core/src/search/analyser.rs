@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray};
 use lance_index::scalar::inverted::InvertedIndexParams;
 use lance_index::scalar::inverted::tokenizer::document_tokenizer::LanceTokenizer;
-use lance_tokenizer::Token;
+use lancet_search::{Token, Tokenizer as _};
 use lru::LruCache;
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
@@ -130,7 +130,7 @@ impl Analyser {
         self.probes.get_or_try_init(|| Probes::of(&self.params))
     }
 
-    pub fn each_in_query(&self, query: &str, visit: impl FnMut(&Token)) {
+    pub fn each_in_query(&self, query: &str, visit: impl FnMut(Token)) {
         let spare = self.spare.lock().take();
         let mut tokenizer = spare.unwrap_or_else(|| self.tokenizer());
         tokenizer.each(query, visit);
@@ -138,12 +138,17 @@ impl Analyser {
     }
 }
 
-impl Tokenizer {
-    pub fn each(&mut self, text: &str, mut visit: impl FnMut(&Token)) {
+impl lancet_search::Tokenizer for Tokenizer {
+    fn each(&mut self, text: &str, mut visit: impl FnMut(Token)) {
         let tokenizer = self.for_ascii.as_mut().filter(|_| text.is_ascii()).unwrap_or(&mut self.general);
         let mut tokens = tokenizer.token_stream_for_doc(text);
         while tokens.advance() {
-            visit(tokens.token());
+            let token = tokens.token();
+            visit(Token {
+                text: &token.text,
+                position: token.position as u32,
+                span: token.offset_from..token.offset_to,
+            });
         }
     }
 }

@@ -13,8 +13,8 @@ use prost::Message;
 use uuid::Uuid;
 
 use super::analyser::Analyser;
+use super::calls::Corpus;
 use super::lost::{Place, identifier};
-use super::query::Corpus;
 use super::segment::Facts;
 use crate::cache::{Key, Weigh};
 use crate::error::Kind;

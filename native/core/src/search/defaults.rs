@@ -81,8 +81,8 @@ pub fn stop_list(params: &Params, listed: Value) -> Result<Value> {
         let mut spans = BTreeSet::new();
         for analyser in [&plain, &stemming] {
             analyser.each_in_query(&word, |token| {
-                spans.insert((token.offset_from, token.offset_to));
-                words.insert(token.text.clone());
+                spans.insert((token.span.start, token.span.end));
+                words.insert(token.text.to_string());
             });
         }
         if spans.len() > 1 {

@@ -1,43 +1,35 @@
 //! Full-text search. `docs/fts.md` states what a search means; this module keeps that meaning.
 //!
-//! [`matcher`] tests one row's text. [`Searcher`] finds the same rows in postings, which come from
-//! an index segment or, where none covers a fragment, from its tokenised text.
+//! `lancet_search` computes, and this module loads what it needs: [`row`] one row's text, and
+//! [`Searcher`] postings, from an index segment or, where none covers a fragment, from its text.
 
 mod analyser;
+mod calls;
 mod coverage;
 mod defaults;
 mod highlight;
-mod intersection;
 mod lost;
-mod matcher;
-mod pattern;
-mod phrase;
-mod postings;
-mod query;
-mod score;
+mod options;
+mod row;
 mod searcher;
 mod segment;
 mod slice;
 pub mod statistics;
-mod table_search;
 mod text;
 mod tokens;
-mod top;
 
 pub(crate) use self::analyser::Analyser;
 use self::analyser::UNKNOWN_ANALYSER;
+pub use self::calls::Searches;
+pub(crate) use self::calls::describe;
 pub(crate) use self::coverage::{Coverage, Covering, Source, indexed_columns, indexes_list_elements};
 pub(crate) use self::defaults::{complete, stop_list};
 pub(crate) use self::lost::identifier;
-pub(crate) use self::matcher::match_row;
-pub use self::query::Query;
-pub(crate) use self::query::{SearchOptions, describe, take_search};
-pub(crate) use self::score::Scorer;
+pub(crate) use self::options::{SearchOptions, take_search};
+pub(crate) use self::row::match_row;
 pub(crate) use self::searcher::Searcher;
 pub(crate) use self::segment::Segment;
 pub(crate) use self::slice::SliceSearch;
-pub use self::table_search::TableSearch;
-pub(crate) use self::top::Top;
 use crate::Result;
 use crate::error::required;
 use crate::proto::{
@@ -56,9 +48,9 @@ pub(crate) fn analyse_row(request: &AnalyseRow) -> Result<Value> {
 /// Refuses a bad call before anything runs.
 pub(crate) fn check(search: &Search) -> Result<SearchTraits> {
     if search.columns.iter().all(|column| column.analyser != UNKNOWN_ANALYSER) {
-        Query::checked(search)?;
+        Searches::checked(search)?;
     }
-    Ok(SearchTraits { capped: query::SearchOptions::of(search)?.is_capped() })
+    Ok(SearchTraits { capped: SearchOptions::of(search)?.is_capped() })
 }
 
 /// The analyser of a column's full-text index, or the default one.
@@ -95,7 +87,7 @@ pub(crate) async fn refuse_lost_words(
     let column = Column::resolve(snapshot, &column.names)?;
     let analyser = coverage::analyser_of(snapshot, &column).await?;
     // The others are refused for what they are.
-    let texts = queries.iter().filter(|query| query.len() <= query::MAX_QUERY_BYTES);
+    let texts = queries.iter().filter(|query| query.len() <= calls::MAX_QUERY_BYTES);
     for text in texts.filter_map(|query| str::from_utf8(query).ok()) {
         if lost::loses_a_word(&analyser, text)? {
             let place = coverage::place_of(snapshot, &column, table_name.to_string()).await?;

@@ -1,29 +1,29 @@
-//! A query on one version of a table: its statistics, and its postings for each slice of a fragment.
+//! A scan's searches on one version of a table: their statistics, and their postings for each slice of a fragment.
 
 mod groups;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use lancet_search::postings::Words;
+use lancet_search::statistics::Counts;
+use lancet_search::{Matcher, Pattern, Term, Weights};
 use tokio::sync::OnceCell;
 
+use super::calls::Searches;
 use super::coverage::Source;
-use super::pattern::Pattern;
-use super::postings::Words;
-use super::query::Query;
 use super::segment::{Counted, Segment, SegmentWords};
-use super::statistics::{self, Weights};
-use super::{SliceSearch, text};
+use super::{SliceSearch, statistics, text};
 use crate::Result;
 use crate::cancel::checkpoint;
-use crate::proto::{FtsGlobalStatistics, LocalStatistics, ScanPart, Slice, local_statistics};
+use crate::proto::{FtsGlobalStatistics, LocalStatistics, ScanPart, Slice};
 use crate::runtime::overlapped;
 use crate::scan::{Fetcher, live_rows};
 
-/// One task's view of a query. It opens only the segments that its slices need.
+/// One task's view of some searches. It opens only the segments that its slices need.
 pub struct Searcher {
-    pub query: Arc<Query>,
+    pub searches: Arc<Searches>,
     pub sources: Vec<Arc<Source>>,
     pub(super) fetcher: Fetcher,
     pub(super) weights: Option<Arc<Weights>>,
@@ -38,27 +38,19 @@ fn unopened(sources: &[Arc<Source>]) -> Vec<Vec<OnceCell<Option<SegmentWords>>>>
 }
 
 impl Searcher {
-    pub async fn new(
-        query: Query,
-        fetcher: Fetcher,
-        statistics: Option<&FtsGlobalStatistics>,
-    ) -> Result<Self> {
+    pub async fn new(searches: Searches, fetcher: Fetcher) -> Result<Self> {
         let mut sources = Vec::new();
-        for corpus in &query.corpora {
+        for corpus in &searches.corpora {
             sources.push(Source::of(&fetcher.snapshot, corpus).await?);
         }
-        let (query, opened) = (Arc::new(query), unopened(&sources));
-        let mut searcher = Self { query, sources, fetcher, weights: None, opened, wanted: Vec::new() };
-        if let Some(statistics) = statistics {
-            searcher.adopt(statistics)?;
-        }
-        Ok(searcher)
+        let (searches, opened) = (Arc::new(searches), unopened(&sources));
+        Ok(Self { searches, sources, fetcher, weights: None, opened, wanted: Vec::new() })
     }
 
     /// Scores by these statistics from now on.
     pub fn adopt(&mut self, statistics: &FtsGlobalStatistics) -> Result<()> {
         statistics::check_snapshot(statistics, self.fetcher.snapshot.version(), &self.identities())?;
-        self.weights = Some(Arc::new(Weights::read(statistics, &self.query)?));
+        self.weights = Some(Arc::new(statistics::read(statistics, &self.searches)?));
         Ok(())
     }
 
@@ -74,7 +66,7 @@ impl Searcher {
 
     /// Adds up the statistics of all parts of the table.
     pub fn combine(&self, shares: Vec<LocalStatistics>) -> FtsGlobalStatistics {
-        statistics::combine(&self.query, self.fetcher.snapshot.version(), &self.identities(), shares)
+        statistics::combine(&self.searches, self.fetcher.snapshot.version(), &self.identities(), shares)
     }
 
     fn identities(&self) -> Vec<statistics::Identity> {
@@ -91,7 +83,7 @@ impl Searcher {
         Segment::open(
             &self.fetcher.snapshot,
             covering,
-            Some(&self.query.corpora[corpus].analyser),
+            Some(&self.searches.corpora[corpus].analyser),
             &self.fetcher.metrics,
         )
         .await
@@ -103,7 +95,7 @@ impl Searcher {
                 let Some(segment) = self.segment(corpus, number).await? else { return Result::Ok(None) };
                 self.fetcher.metrics.segments_searched.add(1);
                 let wanted = |pattern| self.wanted.get(corpus).is_none_or(|wanted| wanted.contains(pattern));
-                segment.words(&self.query.corpora[corpus].patterns, wanted).await.map(Some)
+                segment.words(&self.searches.corpora[corpus].patterns, wanted).await.map(Some)
             })
         };
         Ok(self.opened[corpus][number].get_or_try_init(open).await?.as_ref())
@@ -121,7 +113,7 @@ impl Searcher {
     }
 
     async fn words(&self, corpus: usize, slice: Slice) -> Result<Words> {
-        let (source, wanted) = (&self.sources[corpus], &self.query.corpora[corpus]);
+        let (source, wanted) = (&self.sources[corpus], &self.searches.corpora[corpus]);
         let mut indexed = None;
         if let Some(number) = source.coverage.segment_of(slice.fragment) {
             let words = self.segment_words(corpus, number).await?;
@@ -132,9 +124,7 @@ impl Searcher {
             None => Box::pin(text::words(&self.fetcher, &source.column, wanted, slice)).await?,
         };
         if let Some(weights) = &self.weights {
-            for (pattern, words) in words.by_pattern.iter_mut().enumerate() {
-                words.retain(|word| weights.keeps(corpus, pattern, &word.text));
-            }
+            weights.apply_caps(corpus, &mut words);
         }
         Ok(words)
     }
@@ -144,7 +134,7 @@ impl Searcher {
         for corpus in 0..self.sources.len() {
             corpora.push(self.words(corpus, slice).await?);
         }
-        Ok(SliceSearch::new(self, slice, corpora))
+        Ok(SliceSearch::new(self, slice, Matcher::new(corpora)))
     }
 
     /// The segment that covers `slices` and nothing else.
@@ -165,17 +155,13 @@ impl Searcher {
     }
 
     /// The counts of a segment's dictionary, if its documents are exactly the live rows of `slices`.
-    async fn dictionary_counts(
-        &self,
-        corpus: usize,
-        slices: &[Slice],
-    ) -> Result<Option<local_statistics::Corpus>> {
+    async fn dictionary_counts(&self, corpus: usize, slices: &[Slice]) -> Result<Option<Counts>> {
         let Some(segment) = self.whole_segment(corpus, slices).await? else { return Ok(None) };
-        let counts = segment.if_clean(segment.frequencies(&self.query.corpora[corpus].patterns)).await?;
-        Ok(counts.map(|(totals, words)| local_statistics::Corpus {
-            document_count: totals.documents,
-            token_count: totals.tokens,
-            document_frequencies: words.words().map(|(word, documents)| (word.into(), documents)).collect(),
+        let counts = segment.if_clean(segment.frequencies(&self.searches.corpora[corpus].patterns)).await?;
+        Ok(counts.map(|(totals, words)| Counts {
+            documents: totals.documents,
+            tokens: totals.tokens,
+            frequencies: words.words().map(|(word, documents)| (word.into(), documents)).collect(),
         }))
     }
 
@@ -195,32 +181,30 @@ impl Searcher {
         Ok(true)
     }
 
-    /// The number of live rows in `slices` that match one search.
-    pub async fn count(&self, leaf: usize, slices: &[Slice]) -> Result<u64> {
-        if let Some(count) = self.count_in_segment(leaf, slices).await? {
+    /// The number of live rows in `slices` that match one call.
+    pub async fn count(&self, call: usize, slices: &[Slice]) -> Result<u64> {
+        if let Some(count) = self.count_in_segment(call, slices).await? {
             return Ok(count);
         }
         self.read_ahead(slices).await?;
         let mut count = 0;
         for slice in slices {
             tokio::task::consume_budget().await;
-            count += self.slice(*slice).await?.count(leaf).await?;
+            count += self.slice(*slice).await?.count(call, &live_rows(&self.fetcher, *slice).await?).await?;
         }
         Ok(count)
     }
 
     /// The count of a search that needs all of some exact terms, if `slices` are one clean segment.
-    async fn count_in_segment(&self, leaf: usize, slices: &[Slice]) -> Result<Option<u64>> {
-        let leaf = &self.query.leaves[leaf];
-        let [clause] = &leaf.clauses[..] else { return Ok(None) };
-        let patterns =
-            clause.terms.iter().map(|term| &self.query.corpora[clause.corpus].patterns[term.pattern]);
-        let needs_all = clause.terms.len() == 1 || clause.terms.len() > 1 && leaf.options.all_terms;
-        if !needs_all || leaf.is_phrase(clause) || patterns.clone().any(|pattern| pattern.distance > 0) {
+    async fn count_in_segment(&self, call: usize, slices: &[Slice]) -> Result<Option<u64>> {
+        let terms = self.searches.calls[call].query.conjunction().unwrap_or_default();
+        let Some(Term { field, .. }) = terms.first() else { return Ok(None) };
+        if terms.iter().any(|term| term.field != *field || self.searches.pattern(*term).distance > 0) {
             return Ok(None);
         }
-        let Some(segment) = self.whole_segment(clause.corpus, slices).await? else { return Ok(None) };
-        let words: Vec<_> = patterns.map(|pattern| pattern.text.as_str().into()).collect();
+        let Some(segment) = self.whole_segment(*field, slices).await? else { return Ok(None) };
+        let words: Vec<_> =
+            terms.iter().map(|term| self.searches.pattern(*term).text.as_str().into()).collect();
         let count = segment.if_clean(segment.count_with_all(&words)).await?;
         self.fetcher.metrics.segments_searched.add(count.is_some().into());
         Ok(count.map(|(_, count)| count))
@@ -232,23 +216,22 @@ impl Searcher {
             futures::try_join!(overlapped(known.collect()), self.fetcher.snapshot.read_deletions(slices))?;
         let mut corpora = Vec::with_capacity(known.len());
         for (number, known) in known.into_iter().enumerate() {
-            let mut counts = match known {
+            let counts = match known {
                 Some(counts) => counts,
                 None if self.has_many_terms() => Box::pin(self.counts_in_groups(number, slices)).await?,
                 None => self.counts_by_postings(number, slices).await?,
             };
-            counts.document_frequencies.retain(|_, frequency| *frequency > 0);
-            corpora.push(counts);
+            corpora.push(counts.into());
         }
         Ok(LocalStatistics { corpora })
     }
 
-    async fn counts_by_postings(&self, corpus: usize, slices: &[Slice]) -> Result<local_statistics::Corpus> {
-        let mut counts = local_statistics::Corpus::default();
+    async fn counts_by_postings(&self, corpus: usize, slices: &[Slice]) -> Result<Counts> {
+        let mut counts = Counts::default();
         for slice in slices {
             checkpoint();
             let words = self.words(corpus, *slice).await?;
-            count_live(&words, &live_rows(&self.fetcher, *slice).await?, &mut counts);
+            counts.add_live(&words, &live_rows(&self.fetcher, *slice).await?);
         }
         Ok(counts)
     }
@@ -265,49 +248,28 @@ impl Searcher {
     }
 
     /// The share of rows that a search is likely to match, from the dictionaries alone.
-    pub async fn selectivity(&self, leaf: usize) -> Result<Option<f64>> {
-        let leaf = &self.query.leaves[leaf];
-        let mut share = 0.0;
-        for clause in &leaf.clauses {
-            let coverage = &self.sources[clause.corpus].coverage;
-            if coverage.covered_rows == 0 {
-                return Ok(None);
-            }
-            let all = &self.query.corpora[clause.corpus].patterns;
-            let patterns: Vec<_> = clause.terms.iter().map(|term| all[term.pattern].clone()).collect();
+    pub async fn selectivity(&self, call: usize) -> Result<Option<f64>> {
+        let (call, mut shares) = (&self.searches.calls[call], HashMap::<Term, f64>::new());
+        for &corpus in &call.corpora {
+            let coverage = &self.sources[corpus].coverage;
+            let mut terms = call.query.terms();
+            terms.retain(|term| term.field == corpus && shares.insert(*term, 0.0).is_none());
+            let patterns: Vec<_> = terms.iter().map(|term| self.searches.pattern(*term).clone()).collect();
             // Finding the words of many fuzzy terms is a search's work, and no estimate's.
-            if patterns.iter().filter(|pattern| pattern.distance > 0).count() > groups::MANY_TERMS {
+            let fuzzy = patterns.iter().filter(|pattern| pattern.distance > 0).count();
+            if coverage.covered_rows == 0 || fuzzy > groups::MANY_TERMS {
                 return Ok(None);
             }
             let reads =
-                (0..coverage.segments.len()).map(|number| self.frequencies(clause.corpus, number, &patterns));
-            let mut frequencies = vec![0; patterns.len()];
+                (0..coverage.segments.len()).map(|number| self.frequencies(corpus, number, &patterns));
             for words in overlapped(reads.collect()).await? {
                 let Some(words) = words else { return Ok(None) };
-                words.by_pattern().for_each(|(pattern, documents)| frequencies[pattern] += documents);
+                for (pattern, documents) in words.by_pattern() {
+                    *shares.entry(terms[pattern]).or_default() +=
+                        documents as f64 / coverage.covered_rows as f64;
+                }
             }
-            let rows = if leaf.options.all_terms {
-                frequencies.iter().copied().min().unwrap_or(0)
-            } else {
-                frequencies.iter().sum()
-            };
-            share += rows as f64 / coverage.covered_rows as f64;
         }
-        Ok(Some(share.min(1.0)))
-    }
-}
-
-fn count_live(words: &Words, live: &FixedBitSet, counts: &mut local_statistics::Corpus) {
-    let lengths = &words.lengths;
-    counts.document_count += lengths.documents;
-    counts.token_count += lengths.tokens;
-    for length in live.zeroes().map(|row| lengths.get(row as u32)).filter(|length| *length > 0) {
-        counts.document_count -= 1;
-        counts.token_count -= u64::from(length);
-    }
-    let mut counted = BTreeSet::new();
-    for word in words.by_pattern.iter().flatten().filter(|word| counted.insert(&word.text)) {
-        *counts.document_frequencies.entry(word.text.to_string()).or_default() +=
-            word.postings.count_in(live);
+        Ok(Some(call.query.most_rows(&|term| shares.get(&term).copied().unwrap_or(0.0)).min(1.0)))
     }
 }

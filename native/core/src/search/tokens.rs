@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use lancet_search::Tokenizer;
+
 use super::analyser::{Analyser, sent};
 use super::defaults::complete;
 use crate::Result;
@@ -28,7 +30,7 @@ pub fn tokenize(request: &AnalyseRow) -> Result<Value> {
     let mut values = Vec::new();
     analyser.tokenizer().each(&text, |token| {
         checkpoint();
-        values.push(Value { kind: Some(value::Kind::Binary(token.text.clone().into_bytes())) })
+        values.push(Value { kind: Some(value::Kind::Binary(token.text.into())) })
     });
     Ok(Value { kind: Some(value::Kind::List(Values { values })) })
 }

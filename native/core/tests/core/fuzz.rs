@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, Field, Fields};
 use lancet_core::proto::match_row::Document;
 use lancet_core::proto::search::Kind;
 use lancet_core::proto::{AnalyseRow, FtsGlobalStatistics, analyse_row, failure, reply, request};
-use lancet_core::search::{Query, statistics::Weights};
+use lancet_core::search::{Searches, statistics};
 use lancet_core::types::unsafe_row;
 use prost::Message;
 use rand::prelude::*;
@@ -60,7 +60,7 @@ fn options() {
     let rng = &mut StdRng::seed_from_u64(2);
     assert_both((0..rounds()).map(|_| {
         let options = String::from_utf8_lossy(&mutated(sample, rng)).into_owned();
-        Query::default().add(&search(Kind::Match, &["body"], "größe 東京 x", &options)).is_ok()
+        Searches::default().add(&search(Kind::Match, &["body"], "größe 東京 x", &options)).is_ok()
     }));
 }
 
@@ -92,12 +92,12 @@ fn statistics() {
         .statistics
         .unwrap()
         .encode_to_vec();
-    let mut query = Query::default();
+    let mut query = Searches::default();
     query.add(&search(Kind::Match, &["body"], "fox red", "")).unwrap();
     let rng = &mut StdRng::seed_from_u64(3);
     assert_both((0..rounds()).map(|_| {
         FtsGlobalStatistics::decode(&*mutated(&sample, rng))
-            .is_ok_and(|message| Weights::read(&message, &query).is_ok())
+            .is_ok_and(|message| statistics::read(&message, &query).is_ok())
     }));
 }
 

@@ -1,5 +1,7 @@
 //! Random histories and random conditions, against the brute-force model.
 
+use std::collections::BTreeMap;
+
 use lancet_core::proto::search::Kind;
 use lancet_core::proto::{
     self, Predicate, ScanSpec, Search, comparison, match_row, predicate, reply, request, value,
@@ -8,7 +10,7 @@ use rand::prelude::*;
 
 use crate::engine;
 use crate::model::{Call, Condition, STOP_WORD};
-use crate::table::{Row, Table, path, scored, search};
+use crate::table::{Row, Table, counts, path, scored, search};
 
 /// The default analyser only lowers their case. Several are one or two edits apart.
 const WORDS: [&str; 12] =
@@ -103,7 +105,7 @@ fn predicate(condition: &Condition) -> Predicate {
     Predicate { kind: Some(kind) }
 }
 
-/// Rows, scores, the count and a top-k, under a random split and route.
+/// Rows, scores, the count, facets and a top-k, under a random split and route.
 fn check(table: &Table, rows: &[Row], condition: &Condition, rng: &mut StdRng, story: &[String]) {
     let mut spec =
         table.spec(predicate(condition), condition.scored_calls().into_iter().map(message).collect());
@@ -128,8 +130,12 @@ fn check(table: &Table, rows: &[Row], condition: &Condition, rng: &mut StdRng, s
             "row {id} scores {score}, not {right}: {context}"
         );
     }
-    let count = engine::prepare(&ScanSpec { count: true, ..spec.clone() }).count;
-    assert_eq!(count, Some(expected.len() as u64), "{context}");
+    assert_eq!(counts(&spec, None), [(None, expected.len() as i64)].into(), "{context}");
+    let mut by_title = BTreeMap::new();
+    for row in rows.iter().filter(|row| expected.binary_search_by_key(&row.id, |hit| hit.0).is_ok()) {
+        *by_title.entry(row.title.clone()).or_default() += 1;
+    }
+    assert_eq!(counts(&spec, Some("title")), by_title, "{context}");
 
     let k = *[1, 3, 10].choose(rng).unwrap();
     let mut scores: Vec<_> = found.iter().map(|row| row.1).collect();

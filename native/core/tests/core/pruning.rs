@@ -1,8 +1,8 @@
 //! Top-k and counts over many windows of rows, where bounds, bitsets and rare-word paths take over.
 
+use lancet_core::TableSearch;
 use lancet_core::proto::search::Kind;
 use lancet_core::proto::{Search, TableRef};
-use lancet_core::search::TableSearch;
 use rand::prelude::*;
 
 use crate::model::{Call, Condition};

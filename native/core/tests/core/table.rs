@@ -1,9 +1,12 @@
 //! A table that Lance itself changes, and that Lancet indexes and searches.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{AsArray, Int32Array, RecordBatch, RecordBatchIterator, RecordBatchReader, StringArray};
-use arrow::datatypes::{Float32Type, Int32Type};
+use arrow::array::{
+    Array, AsArray, Int32Array, RecordBatch, RecordBatchIterator, RecordBatchReader, StringArray,
+};
+use arrow::datatypes::{Float32Type, Int32Type, Int64Type};
 use lance::Dataset;
 use lance::dataset::optimize::{CompactionOptions, compact_files};
 use lance::dataset::transaction::{Operation, Transaction, UpdateMode};
@@ -228,4 +231,21 @@ pub fn scored(spec: &ScanSpec) -> Vec<(i32, f32)> {
     }
     found.sort_by_key(|(id, _)| *id);
     found
+}
+
+/// The number of rows for each value of a text column, or of all rows.
+pub fn counts(spec: &ScanSpec, by: Option<&str>) -> BTreeMap<Option<String>, i64> {
+    let key = by.map(|name| Field::new(name, Kind::String));
+    let columns = key.into_iter().chain([Field::new("count", Kind::Bigint)]).collect();
+    let spec =
+        ScanSpec { count: true, facets: by.and_then(path).into_iter().collect(), columns, ..spec.clone() };
+    let mut counts = BTreeMap::new();
+    for batch in engine::read(&spec, &engine::prepare(&spec)).unwrap() {
+        let keys = batch.column(0).as_string_opt::<i32>();
+        for (row, count) in batch["count"].as_primitive::<Int64Type>().values().iter().enumerate() {
+            let key = keys.filter(|keys| keys.is_valid(row)).map(|keys| keys.value(row).to_string());
+            *counts.entry(key).or_default() += count;
+        }
+    }
+    counts
 }

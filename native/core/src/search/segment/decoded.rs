@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lance_index::scalar::inverted::PostingList;
+use lancet_search::postings::Postings;
 
 use super::rows::{DEAD, Rows};
 use crate::cache::Weigh;
-use crate::search::postings::Postings;
 use crate::table::fragment_of;
 
 /// For each fragment that has the word, ascending.

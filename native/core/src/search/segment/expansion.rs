@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use lancet_search::Pattern;
+
 use super::Segment;
 use crate::Result;
 use crate::cache::{Key, Weigh};
 use crate::memory::Reservation;
 use crate::runtime::runtime;
-use crate::search::pattern::Pattern;
 
 /// What a search spends on each word of each fuzzy term: in its statistics, its slices and its scorer.
 const PAIR_BYTES: usize = 80;

@@ -11,6 +11,8 @@ use std::sync::Arc;
 use futures::future::try_join;
 use lance_index::scalar::inverted::PostingList;
 use lance_table::format::IndexMetadata;
+use lancet_search::Pattern;
+use lancet_search::postings::{POSTING_BYTES, Word, Words, intersection};
 use tokio::sync::OnceCell;
 
 use self::decoded::ByFragment;
@@ -19,9 +21,6 @@ use self::files::Files;
 use self::rows::Rows;
 use super::analyser::Analyser;
 use super::coverage::Covering;
-use super::intersection;
-use super::pattern::Pattern;
-use super::postings::{POSTING_BYTES, Word, Words};
 use crate::Result;
 use crate::cache::{Key, Weigh};
 use crate::cancel::checkpoint;

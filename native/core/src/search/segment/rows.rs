@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-
 use lance::index::DatasetIndexInternalExt;
 use lance_index::metrics::NoOpMetricsCollector;
+use lancet_search::postings::Lengths;
 
 use super::files::Files;
 use crate::Result;
@@ -14,7 +14,6 @@ use crate::cache::Weigh;
 use crate::memory::Reservation;
 use crate::metrics::Metrics;
 use crate::search::coverage::Covering;
-use crate::search::postings::Lengths;
 use crate::table::{Snapshot, fragment_of};
 
 /// The address of a document whose row has gone or moved out of the segment.

@@ -3,6 +3,7 @@ package io.lancet.spark.scan;
 import io.lancet.jni.Messages;
 import io.lancet.proto.HiddenColumn;
 import io.lancet.proto.Name;
+import io.lancet.proto.Request;
 import io.lancet.proto.ScanSpec;
 import io.lancet.proto.SortKey;
 import io.lancet.proto.TableRef;
@@ -16,6 +17,7 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import org.apache.spark.sql.connector.expressions.Expression;
 import org.apache.spark.sql.connector.expressions.NamedReference;
 import org.apache.spark.sql.connector.expressions.NullOrdering;
 import org.apache.spark.sql.connector.expressions.SortDirection;
@@ -31,6 +33,7 @@ import org.apache.spark.sql.connector.read.SupportsPushDownOffset;
 import org.apache.spark.sql.connector.read.SupportsPushDownRequiredColumns;
 import org.apache.spark.sql.connector.read.SupportsPushDownTopN;
 import org.apache.spark.sql.connector.read.SupportsPushDownV2Filters;
+import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
@@ -108,21 +111,40 @@ public final class LancetScanBuilder
     return pushed.toArray(new Predicate[0]);
   }
 
+  /** Spark adds up the counts of groups, which several tasks may have. */
   @Override
   public boolean supportCompletePushDown(Aggregation aggregation) {
+    return isCount(aggregation) && aggregation.groupByExpressions().length == 0;
+  }
+
+  private static boolean isCount(Aggregation aggregation) {
     AggregateFunc[] functions = aggregation.aggregateExpressions();
-    return aggregation.groupByExpressions().length == 0
-        && functions.length == 1
-        && functions[0] instanceof CountStar;
+    return functions.length == 1 && functions[0] instanceof CountStar;
   }
 
   @Override
   public boolean pushAggregation(Aggregation aggregation) {
-    if (supportCompletePushDown(aggregation)) {
-      spec.setCount(true);
-      columns = new StructType().add("count", DataTypes.LongType, false);
+    if (!isCount(aggregation)) {
+      return false;
     }
-    return spec.getCount();
+    ScanSpec.Builder counting = spec.clone().setCount(true);
+    StructType keys = new StructType();
+    for (Expression key : aggregation.groupByExpressions()) {
+      DataType type = key instanceof NamedReference ? predicates.typeOf((NamedReference) key) : null;
+      if (type == null || !Types.isComparable(type)) {
+        return false;
+      }
+      counting.addFacets(Types.path(((NamedReference) key).fieldNames()));
+      keys = keys.add("key" + keys.size(), type);
+    }
+    Request.Builder question =
+        Request.newBuilder().setCanCountGroups(counting.addAllColumns(Types.toFields(keys)));
+    if (!keys.isEmpty() && !Engine.invoke(question).getValue().getBoolean()) {
+      return false;
+    }
+    spec.setCount(true).addAllFacets(counting.getFacetsList());
+    columns = keys.add("count", DataTypes.LongType, false);
+    return true;
   }
 
   @Override

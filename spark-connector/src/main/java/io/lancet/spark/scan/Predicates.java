@@ -175,7 +175,7 @@ public final class Predicates {
   }
 
   /** Returns null for a path that leaves the structs. */
-  private DataType typeOf(NamedReference column) {
+  DataType typeOf(NamedReference column) {
     DataType type = schema;
     for (String name : column.fieldNames()) {
       if (!(type instanceof StructType) || ((StructType) type).getFieldIndex(name).isEmpty()) {

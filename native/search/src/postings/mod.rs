@@ -1,19 +1,24 @@
 //! Where one word occurs in one fragment, decoded and in row order.
 
+pub mod intersection;
+mod invert;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
-pub const K1: f64 = 1.2;
-pub const B: f64 = 0.75;
-pub const MAX_IMPACT: f32 = u8::MAX as f32;
+pub use self::invert::{Chunk, Inverter};
+
+pub(crate) const K1: f64 = 1.2;
+const B: f64 = 0.75;
+pub(crate) const MAX_IMPACT: f32 = u8::MAX as f32;
 
 /// A word in at least one row of this many also gets a bitset.
 const DENSE_ONE_IN: usize = 64;
 
 /// Rows whose scores are bounded together. Their bounds stay in the processor's first cache.
-pub const WINDOW: usize = 4096;
+pub(crate) const WINDOW: usize = 4096;
 /// A word with this many rows in an average window also gets a table of its windows.
 const TABLED_PER_WINDOW: usize = 4;
 const PEAKS: usize = 16;
@@ -23,7 +28,7 @@ pub const POSTING_BYTES: usize = 9;
 pub const WORD_BYTES: usize = size_of::<Postings>() + 96;
 
 /// BM25's factor for a term's frequency in a row, without `k1 + 1`. It is below one.
-pub fn saturation(frequency: u32, length: u32, average_length: f64) -> f64 {
+pub(crate) fn saturation(frequency: u32, length: u32, average_length: f64) -> f64 {
     let frequency = f64::from(frequency);
     frequency / (frequency + K1 * (1.0 - B + B * f64::from(length) / average_length))
 }
@@ -45,6 +50,7 @@ impl Lengths {
         Self { start, values, documents, tokens }
     }
 
+    #[inline]
     pub fn get(&self, row: u32) -> u32 {
         self.values.get(row.wrapping_sub(self.start) as usize).copied().unwrap_or(0)
     }
@@ -60,10 +66,10 @@ impl Lengths {
 
 #[derive(Debug, Default)]
 pub struct Postings {
-    pub rows: Vec<u32>,
-    pub frequencies: Vec<u32>,
+    pub(crate) rows: Vec<u32>,
+    pub(crate) frequencies: Vec<u32>,
     /// Each row's `saturation` under the average of its own `Lengths`, rounded up to 1/255.
-    pub impacts: Vec<u8>,
+    pub(crate) impacts: Vec<u8>,
     /// Where each row's positions start. Empty without positions.
     starts: Vec<usize>,
     positions: Vec<u32>,
@@ -71,7 +77,7 @@ pub struct Postings {
     /// For each window, the index of its first row and its greatest impact. One more ends the last.
     windows: Vec<(u32, u8)>,
     /// The few rows with the greatest impacts.
-    pub peaks: Vec<u32>,
+    pub(crate) peaks: Vec<u32>,
 }
 
 impl Postings {
@@ -86,7 +92,7 @@ impl Postings {
     }
 
     /// Adds one occurrence. Rows must come in order.
-    pub fn push_occurrence(&mut self, row: u32, position: Option<u32>) {
+    fn push_occurrence(&mut self, row: u32, position: Option<u32>) {
         match self.frequencies.last_mut() {
             Some(frequency) if self.rows.last() == Some(&row) => {
                 *frequency += 1;
@@ -159,7 +165,7 @@ impl Postings {
     }
 
     /// The indexes of a window's rows, which are not before `from`, and their greatest impact.
-    pub fn window(&self, window: usize, from: usize) -> (Range<usize>, u8) {
+    pub(crate) fn window(&self, window: usize, from: usize) -> (Range<usize>, u8) {
         if let Some([(start, impact), (end, _)]) = self.windows.get(window..window + 2) {
             return (*start as usize..*end as usize, *impact);
         }
@@ -170,12 +176,12 @@ impl Postings {
     }
 
     /// Its rows, if they are many.
-    pub fn bits(&self) -> Option<&FixedBitSet> {
+    fn bits(&self) -> Option<&FixedBitSet> {
         self.bits.as_ref()
     }
 
     /// The index of `row`, if it has the word. `cursor` remembers the place, for later rows.
-    pub fn find(&self, cursor: &mut usize, row: u32) -> Option<usize> {
+    pub(crate) fn find(&self, cursor: &mut usize, row: u32) -> Option<usize> {
         if self.bits.as_ref().is_some_and(|bits| !bits.contains(row as usize)) {
             return None;
         }
@@ -186,7 +192,7 @@ impl Postings {
 
     /// Visits each of the ascending `rows` that has the word, with its index there and here. It
     /// walks the shorter of the two lists.
-    pub fn each_among(&self, rows: &[u32], mut visit: impl FnMut(usize, usize)) {
+    pub(crate) fn each_among(&self, rows: &[u32], mut visit: impl FnMut(usize, usize)) {
         let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return };
         let mut start = self.seek(0, *first);
         let end = self.seek(start, last.saturating_add(1));
@@ -201,12 +207,12 @@ impl Postings {
         }
     }
 
-    pub fn positions(&self, index: usize) -> &[u32] {
+    pub(crate) fn positions(&self, index: usize) -> &[u32] {
         let Some(start) = self.starts.get(index) else { return &[] };
         &self.positions[*start..self.starts.get(index + 1).copied().unwrap_or(self.positions.len())]
     }
 
-    pub fn add_to(&self, set: &mut FixedBitSet) {
+    pub(crate) fn add_to(&self, set: &mut FixedBitSet) {
         match &self.bits {
             Some(bits) => set.union_with(bits),
             None => self.rows.iter().for_each(|row| set.insert(*row as usize)),
@@ -214,7 +220,7 @@ impl Postings {
     }
 
     /// How many of its rows are in `set`.
-    pub fn count_in(&self, set: &FixedBitSet) -> u64 {
+    pub(crate) fn count_in(&self, set: &FixedBitSet) -> u64 {
         match &self.bits {
             Some(bits) => bits.intersection_count(set) as u64,
             None => self.rows.iter().filter(|row| set.contains(**row as usize)).count() as u64,
@@ -252,10 +258,59 @@ pub struct Word {
     pub postings: Arc<Postings>,
 }
 
-/// Everything that a corpus has to say about one slice of a fragment.
+/// Everything that a field has to say about some rows of a fragment.
+#[derive(Clone)]
 pub struct Words {
     pub lengths: Arc<Lengths>,
-    /// For each of the corpus's patterns, the words that occur.
+    /// For each of the field's patterns, the words that occur.
     pub by_pattern: Vec<Vec<Word>>,
     pub has_positions: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    const ROWS: u32 = 3 * WINDOW as u32 + 5;
+
+    /// With positions, given in any order. Each row's frequency and position follow from its number.
+    pub fn random(rng: &mut StdRng, share: f64) -> (Vec<u32>, Arc<Postings>) {
+        let rows: Vec<_> = (0..ROWS).filter(|_| rng.random_bool(share)).collect();
+        let (mut shuffled, mut postings) = (rows.clone(), Postings::default());
+        shuffled.shuffle(rng);
+        shuffled.into_iter().for_each(|row| postings.push(row, 1 + row % 7, Some([row / 2].into_iter())));
+        (rows, postings.finish(&Lengths::new(0, (0..ROWS).map(|row| 7 + row % 90).collect())))
+    }
+
+    #[test]
+    fn each_way_to_look_up_rows_agrees_at_every_density() {
+        let rng = &mut StdRng::seed_from_u64(4);
+        for share in [0.0, 0.0005, 0.005, 0.05, 1.0] {
+            let (rows, postings) = random(rng, share);
+            assert_eq!(postings.rows, rows);
+            for asked in [0.001, 0.5].map(|share| random(rng, share).0) {
+                let pairs = asked.iter().enumerate();
+                let expected: Vec<_> =
+                    pairs.filter_map(|(at, row)| Some((at, rows.binary_search(row).ok()?))).collect();
+                let (mut cursor, mut visited) = (0, Vec::new());
+                let found = asked
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(at, row)| Some((at, postings.find(&mut cursor, *row)?)));
+                assert_eq!(found.collect::<Vec<_>>(), expected);
+                postings.each_among(&asked, |at, posting| visited.push((at, posting)));
+                assert_eq!(visited, expected);
+                let set = asked.iter().map(|row| *row as usize).collect();
+                assert_eq!(postings.count_in(&set), expected.len() as u64);
+            }
+            for (index, row) in rows.iter().enumerate() {
+                assert_eq!(
+                    (postings.frequencies[index], postings.positions(index)),
+                    (1 + row % 7, &[row / 2][..])
+                );
+            }
+        }
+    }
 }

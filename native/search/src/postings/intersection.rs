@@ -1,12 +1,12 @@
 //! The rows of a fragment that have all of some words.
 
-use super::postings::Postings;
+use super::Postings;
 
 /// Rows that are compared at once, in two vector instructions.
 const BLOCK: usize = 16;
 
 /// Makes `rows` those rows, ascending, found from the rarest word's. `None` if no word is rare.
-pub fn few(lists: &mut [&Postings], rows: &mut Vec<u32>) -> Option<()> {
+pub(crate) fn few(lists: &mut [&Postings], rows: &mut Vec<u32>) -> Option<()> {
     lists.sort_unstable_by_key(|list| list.rows.len());
     let (rarest, others) = lists.split_first().filter(|(rarest, _)| rarest.bits().is_none())?;
     rows.clone_from(&rarest.rows);
@@ -60,4 +60,31 @@ fn sift(rows: &mut Vec<u32>, mut keeps: impl FnMut(u32) -> bool) {
         kept += usize::from(keeps(row));
     }
     rows.truncate(kept);
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::postings::tests::random;
+
+    #[test]
+    fn counts_are_exact_for_any_mix_of_lists_and_bitsets() {
+        let rng = &mut StdRng::seed_from_u64(5);
+        for shares in
+            [&[0.01, 0.012][..], &[0.01, 0.5], &[0.3, 0.5], &[0.3, 0.5, 0.9, 0.9], &[0.9, 0.01, 0.014]]
+        {
+            let mut found = 0;
+            for _ in 0..4 {
+                let words: Vec<_> = shares.iter().map(|share| random(rng, *share)).collect();
+                let in_all = |row: &&u32| words.iter().all(|(rows, _)| rows.binary_search(row).is_ok());
+                let expected = words[0].0.iter().filter(in_all).count();
+                let mut lists: Vec<_> = words.iter().map(|(_, postings)| &**postings).collect();
+                assert_eq!(count(&mut lists, &mut Vec::new()), Some(expected), "{shares:?}");
+                found += expected;
+            }
+            assert!(found > 0, "{shares:?}");
+        }
+    }
 }

@@ -4,9 +4,6 @@ use std::collections::HashMap;
 
 use roaring::RoaringTreemap;
 
-use crate::Result;
-use crate::proto::Winners;
-
 pub struct Top {
     k: usize,
     keep_tie: bool,
@@ -34,6 +31,7 @@ impl Top {
         self.cut > f32::NEG_INFINITY
     }
 
+    #[inline]
     pub fn offer(&mut self, score: f32, address: u64) {
         if score > self.cut {
             self.above.push((score, address));
@@ -43,6 +41,7 @@ impl Top {
     }
 
     /// For a long run of offers with no other occasion to settle.
+    #[inline]
     pub fn offer_and_trim(&mut self, score: f32, address: u64) {
         self.offer(score, address);
         if self.above.len() >= self.k.saturating_mul(2) {
@@ -102,25 +101,50 @@ impl Top {
         move |address| above.get(&address).copied().unwrap_or(cut)
     }
 
-    pub fn absorb(&mut self, winners: &Winners) -> Result<()> {
-        for (score, address) in winners.scores.iter().zip(&winners.addresses) {
-            self.offer(*score, *address);
-        }
-        self.settle();
-        let tie = RoaringTreemap::deserialize_from(winners.tie.as_slice())?;
-        // A tie can be huge. Its first k rows settle the cut, and the rest join as a bitmap.
-        tie.iter().take(self.k).for_each(|address| self.offer(winners.tie_score, address));
-        self.settle();
-        if self.keep_tie && winners.tie_score == self.cut {
-            self.tie |= tie;
-        }
-        Ok(())
+    /// The rows that score above the cut, in no order.
+    pub fn above(&self) -> &[(f32, u64)] {
+        &self.above
     }
 
-    pub fn to_winners(&self) -> Result<Winners> {
-        let (scores, addresses) = self.above.iter().copied().unzip();
-        let mut tie = Vec::new();
-        self.tie.serialize_into(&mut tie)?;
-        Ok(Winners { addresses, scores, tie, tie_score: self.cut })
+    /// Takes in the rows of another part of the table: those above its cut, and its tie at `cut`.
+    pub fn absorb(&mut self, above: impl Iterator<Item = (f32, u64)>, tie: RoaringTreemap, cut: f32) {
+        above.for_each(|(score, address)| self.offer(score, address));
+        self.settle();
+        // A tie can be huge. Its first k rows settle the cut, and the rest join as a bitmap.
+        tie.iter().take(self.k).for_each(|address| self.offer(cut, address));
+        self.settle();
+        if self.keep_tie && cut == self.cut {
+            self.tie |= tie;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn parts_merge_into_the_head_of_a_full_sort() {
+        let rng = &mut StdRng::seed_from_u64(8);
+        for round in 0..300 {
+            let (k, keep_tie, scores) = (rng.random_range(1..30), round % 2 == 0, rng.random_range(1..12));
+            let mut rows: Vec<_> =
+                (0..rng.random_range(0..200)).map(|row| (rng.random_range(0..scores) as f32, row)).collect();
+            rows.shuffle(rng);
+            let mut top = Top::new(k, keep_tie);
+            for rows in rows.chunks(rng.random_range(1..90)) {
+                let mut part = Top::new(k, keep_tie);
+                rows.iter().for_each(|(score, address)| part.offer_and_trim(*score, *address));
+                part.settle();
+                top.absorb(part.above().iter().copied(), part.tie().0.clone(), part.cut());
+            }
+            rows.sort_by(|one, other| other.0.total_cmp(&one.0).then(one.1.cmp(&other.1)));
+            let tied = |row: &&(f32, u64)| keep_tie && row.0 == rows[k - 1].0;
+            rows.truncate(k + rows.iter().skip(k).take_while(tied).count());
+            assert_eq!(top.ranked(), rows);
+            assert!(rows.iter().all(|(score, address)| top.scores()(*address) == *score));
+        }
     }
 }

@@ -1,11 +1,12 @@
 //! One term of a query, and the words that it stands for.
 
+use std::sync::LazyLock;
+
 use fst::automaton::{Automaton, Str};
 use fst::{IntoStreamer, Streamer};
 use levenshtein_automata::LevenshteinAutomatonBuilder;
-use once_cell::sync::Lazy;
 
-use crate::cancel::checkpoint;
+use crate::interrupt::checkpoint;
 
 /// With fewer fuzzy terms or words than these, measuring every pair beats building automata.
 const MANY_TERMS: usize = 4;
@@ -40,10 +41,10 @@ impl Pattern {
 
     /// The words of these dictionaries that match, each once.
     pub fn words_in<'a>(&self, dictionaries: impl Iterator<Item = &'a fst::Map<Vec<u8>>>) -> Vec<String> {
-        static ONE: Lazy<LevenshteinAutomatonBuilder> =
-            Lazy::new(|| LevenshteinAutomatonBuilder::new(1, false));
-        static TWO: Lazy<LevenshteinAutomatonBuilder> =
-            Lazy::new(|| LevenshteinAutomatonBuilder::new(2, false));
+        static ONE: LazyLock<LevenshteinAutomatonBuilder> =
+            LazyLock::new(|| LevenshteinAutomatonBuilder::new(1, false));
+        static TWO: LazyLock<LevenshteinAutomatonBuilder> =
+            LazyLock::new(|| LevenshteinAutomatonBuilder::new(2, false));
         let near = if self.distance < 2 { &ONE } else { &TWO }.build_dfa(&self.text);
         let mut words = Vec::new();
         for dictionary in dictionaries {
@@ -89,5 +90,44 @@ impl<'a> Lexicon<'a> {
         };
         let found = pattern.words_in(std::iter::once(dictionary)).into_iter();
         found.filter_map(|word| measured(self.words.get(dictionary.get(word)? as usize)?)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::model::fuzzy;
+
+    #[test]
+    fn edits_count_characters_and_spare_the_prefix() {
+        assert_eq!(fuzzy("größe", 2).edits("grosse"), None);
+        assert_eq!(fuzzy("größe", 1).edits("große"), Some(1));
+        assert_eq!(fuzzy("ab", 1).edits("a😀b"), Some(1));
+        assert_eq!(fuzzy("form", 1).edits("from"), None);
+        assert_eq!(Pattern { prefix: 1, ..fuzzy("fox", 1) }.edits("box"), None);
+    }
+
+    #[test]
+    fn automata_find_the_words_that_measuring_each_does() {
+        let rng = &mut StdRng::seed_from_u64(6);
+        let mut word = || {
+            (0..rng.random_range(1..8)).map(|_| *['a', 'b', 'c', 'é', '東'].choose(rng).unwrap()).collect()
+        };
+        let words: BTreeSet<String> = (0..3 * MANY_WORDS).map(|_| word()).collect();
+        let pattern = |(text, number): (&String, usize)| {
+            let prefix = text.chars().take(number % 3).map(char::len_utf8).sum();
+            Pattern { prefix, ..fuzzy(text, 1 + (number % 2) as u8) }
+        };
+        let patterns: Vec<_> = words.iter().step_by(300).zip(0..).map(pattern).collect();
+        let lexicon = |patterns| Lexicon::new(words.iter().map(String::as_str), patterns);
+        let (fast, plain) = (lexicon(&patterns), lexicon(&patterns[..1]));
+        assert!(fast.dictionary.is_some() && plain.dictionary.is_none());
+        for pattern in &patterns {
+            assert_eq!(fast.near(pattern), plain.near(pattern), "{pattern:?}");
+        }
     }
 }

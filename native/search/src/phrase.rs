@@ -55,3 +55,35 @@ pub fn occurs<'a>(
     }
     !reached.is_empty()
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_rule_is_that_of_trying_every_choice_of_positions() {
+        let rng = &mut StdRng::seed_from_u64(7);
+        let mut occurred = 0;
+        for _ in 0..2000 {
+            let slop = rng.random_range(0..3);
+            let terms = [0, 1, 3]
+                .map(|position| (position, (0..12).filter(|_| rng.random_bool(0.3)).collect::<Vec<u32>>()));
+            let follows = |one: u32, other: u32, gap: u32| (one + gap..=one + gap + slop).contains(&other);
+            let mut expected = HashSet::new();
+            for &first in &terms[0].1 {
+                for &second in terms[1].1.iter().filter(|second| follows(first, **second, 1)) {
+                    for &third in terms[2].1.iter().filter(|third| follows(second, **third, 2)) {
+                        expected.extend([first, second, third]);
+                    }
+                }
+            }
+            let lists = terms.iter().map(|(position, found)| (*position, &found[..]));
+            assert_eq!(occurs(lists, slop, &mut Vec::new()), !expected.is_empty(), "{terms:?} {slop}");
+            assert_eq!(members(terms.to_vec(), slop), expected, "{terms:?} {slop}");
+            occurred += usize::from(!expected.is_empty());
+        }
+        assert!((400..1600).contains(&occurred));
+    }
+}

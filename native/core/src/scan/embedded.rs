@@ -1,0 +1,76 @@
+//! Searches of one column on the caller's thread, for a program that has no engine around it.
+
+use std::future::Future;
+use std::sync::Arc;
+
+use lancet_search::collect::Top;
+
+use super::collect::count_rows;
+use super::{Contest, Draft, Filter, Program, Ranking, ReadOptions};
+use crate::Result;
+use crate::metrics::Metrics;
+use crate::proto::{ColumnPath, FindAnalyser, ScanPart, Search, SearchColumn, TableRef};
+use crate::runtime::runtime;
+use crate::search::find_analyser;
+use crate::table::Snapshot;
+
+/// The latest version of a table, open for searching. The library must have been configured.
+pub struct TableSearch {
+    snapshot: Arc<Snapshot>,
+    column: SearchColumn,
+    options: ReadOptions,
+    metrics: Arc<Metrics>,
+    parts: Vec<ScanPart>,
+}
+
+fn wait<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    runtime()?.tokio.block_on(work)
+}
+
+impl TableSearch {
+    pub fn open(table: TableRef, column: &str) -> Result<Self> {
+        wait(async {
+            let (snapshot, path) =
+                (Snapshot::open(&table).await?, Some(ColumnPath { names: vec![column.to_string()] }));
+            let analyser =
+                find_analyser(FindAnalyser { table: Some(snapshot.table.clone()), column: path.clone() })
+                    .await?;
+            let (column, options) =
+                (SearchColumn { path, analyser }, ReadOptions::of(&Default::default(), None)?);
+            let mut open = Self { snapshot, column, options, metrics: Arc::default(), parts: Vec::new() };
+            open.parts = open.program(Search::default()).await?.search_parts();
+            Ok(open)
+        })
+    }
+
+    async fn program(&self, search: Search) -> Result<Program> {
+        let mut draft = Draft::new(self.snapshot.clone());
+        draft.filter =
+            Filter::Search(draft.searches.add(&Search { columns: vec![self.column.clone()], ..search })?);
+        draft.finish(self.options.clone(), &self.metrics).await
+    }
+
+    /// The number of rows that match. `search` needs no columns.
+    pub fn count(&self, search: Search) -> Result<u64> {
+        wait(async {
+            let (program, mut count) = (self.program(search).await?, 0);
+            for part in &self.parts {
+                count += count_rows(&program, &part.slices).await?;
+            }
+            Ok(count)
+        })
+    }
+
+    /// The scores and addresses of the best rows, best first.
+    pub fn top(&self, search: Search, k: usize) -> Result<Vec<(f32, u64)>> {
+        wait(async {
+            let (mut program, mut top) = (self.program(search).await?, Top::new(k, false));
+            program.searcher.count_all(&self.parts).await?;
+            let rankings = &mut [Ranking { filter: &program.filter, calls: &[0], top: &mut top }];
+            for part in &self.parts {
+                Contest::new(&program, &part.slices).by_score(rankings, |_, _| Ok(())).await?;
+            }
+            Ok(top.ranked())
+        })
+    }
+}

@@ -1,0 +1,27 @@
+//! Full-text search without I/O: the caller loads postings or text, and this crate computes.
+//!
+//! A [`Query`] has two evaluators that must agree: [`Matcher`] on postings, and [`TextMatcher`] on
+//! one row's text. [`Scorer`] gives BM25 under [`Weights`], and [`collect`] holds the results.
+#![cfg_attr(test, allow(clippy::unwrap_used))]
+
+pub mod collect;
+pub mod highlight;
+mod interrupt;
+mod matching;
+#[cfg(test)]
+mod model;
+mod pattern;
+mod phrase;
+pub mod postings;
+mod query;
+mod score;
+pub mod statistics;
+mod token;
+
+pub use self::interrupt::set_checkpoint;
+pub use self::matching::{Matcher, TextMatcher};
+pub use self::pattern::{Lexicon, Pattern};
+pub use self::query::{Phrase, Query, Term};
+pub use self::score::Scorer;
+pub use self::statistics::Weights;
+pub use self::token::{Token, Tokenizer};

@@ -1,0 +1,246 @@
+//! BM25 under a whole table's statistics. A row gets the same bits whichever way it is reached.
+
+mod prune;
+
+use fixedbitset::FixedBitSet;
+
+use crate::interrupt::checkpoint;
+use crate::postings::{K1, Lengths, Postings, saturation};
+use crate::{Matcher, Query, Term, Weights};
+
+/// With more words than this, most are rare: a row is not looked up in each of them.
+const MANY_WORDS: usize = 128;
+
+struct WeightedWord<'a> {
+    postings: &'a Postings,
+    lengths: &'a Lengths,
+    /// Its score, for a saturation of one.
+    weight: f64,
+    /// In the whole table.
+    average_length: f64,
+}
+
+#[derive(Clone, Copy)]
+enum Combine {
+    Sum,
+    Max,
+}
+
+/// A query with its terms replaced by their words, and its boosts moved into their weights.
+enum Node {
+    /// An index into the scorer's words.
+    Word(usize),
+    Group {
+        parts: Vec<Node>,
+        combine: Combine,
+        /// How many parts a row must match.
+        needed: usize,
+        /// For a phrase, the rows that have it, ascending.
+        only: Option<Vec<u32>>,
+    },
+}
+
+impl Node {
+    fn group(combine: Combine, needs_all: bool, parts: Vec<Self>) -> Self {
+        let needed = if needs_all { parts.len() } else { 1 };
+        let group = |parts| Self::Group { parts, combine, needed, only: None };
+        <[Self; 1]>::try_from(parts).map_or_else(group, |[only]| only)
+    }
+}
+
+/// What the parts of one group have given each row of a batch. It is all zero between uses.
+#[derive(Default)]
+struct Tally {
+    /// A score, and the number of parts that gave to it.
+    cells: Vec<(f64, usize)>,
+    /// The cells that are not zero, so that a group costs what its postings do.
+    touched: Vec<usize>,
+}
+
+impl Tally {
+    fn add(&mut self, combine: Combine, at: usize, score: f64) {
+        let (total, parts) = &mut self.cells[at];
+        if *parts == 0 {
+            self.touched.push(at);
+        }
+        *parts += 1;
+        *total = match combine {
+            Combine::Sum => *total + score,
+            Combine::Max => total.max(score),
+        };
+    }
+
+    fn drain(&mut self, mut visit: impl FnMut(usize, f64, usize)) {
+        for at in self.touched.drain(..) {
+            let (score, parts) = std::mem::take(&mut self.cells[at]);
+            visit(at, score, parts);
+        }
+    }
+}
+
+/// Scores the rows of one fragment.
+pub struct Scorer<'a> {
+    root: Node,
+    words: Vec<WeightedWord<'a>>,
+    /// One for each level of the tree that has been reached.
+    tallies: Vec<Tally>,
+    scored: usize,
+}
+
+struct Compiler<'a, 'w> {
+    matcher: &'a Matcher,
+    weights: &'w Weights,
+    /// The rows of each phrase, from left to right.
+    phrases: std::vec::IntoIter<Vec<u32>>,
+    words: Vec<WeightedWord<'a>>,
+}
+
+impl Compiler<'_, '_> {
+    fn term(&mut self, term: Term, boost: f64) -> Node {
+        let (first, weight) = (self.words.len(), boost * self.weights.idf(term) * (K1 + 1.0));
+        self.words.extend(self.matcher.words(term).iter().map(|word| WeightedWord {
+            postings: &word.postings,
+            lengths: &self.matcher.field(term.field).lengths,
+            weight: weight / f64::from(1 + word.edits),
+            average_length: self.weights.average_length(term.field),
+        }));
+        match self.words.len() - first {
+            1 => Node::Word(first),
+            _ => Node::group(Combine::Max, false, (first..self.words.len()).map(Node::Word).collect()),
+        }
+    }
+
+    fn node(&mut self, query: &Query, boost: f64) -> Node {
+        let mut nodes = |parts: &[Query]| parts.iter().map(|part| self.node(part, boost)).collect();
+        match query {
+            Query::All(parts) => Node::group(Combine::Sum, true, nodes(parts)),
+            Query::Any(parts) => Node::group(Combine::Sum, false, nodes(parts)),
+            Query::Best(parts) => Node::group(Combine::Max, false, nodes(parts)),
+            Query::Boost(factor, query) => self.node(query, boost * factor),
+            Query::Term(term) => self.term(*term, boost),
+            Query::Phrase(phrase) => Node::Group {
+                parts: phrase.terms().map(|term| self.term(term, boost)).collect(),
+                combine: Combine::Sum,
+                needed: phrase.terms.len(),
+                only: self.phrases.next(),
+            },
+        }
+    }
+}
+
+impl<'a> Scorer<'a> {
+    /// Scores by the sum of `queries`. It is valid for rows of `within`.
+    pub fn new(
+        matcher: &'a mut Matcher,
+        queries: &[&Query],
+        weights: &Weights,
+        within: &FixedBitSet,
+    ) -> Self {
+        let phrases = queries.iter().flat_map(|query| query.phrases());
+        let phrases: Vec<_> = phrases.map(|phrase| matcher.with_phrase(phrase, within)).collect();
+        let mut compiler = Compiler { matcher, weights, phrases: phrases.into_iter(), words: Vec::new() };
+        let root =
+            Node::group(Combine::Sum, false, queries.iter().map(|query| compiler.node(query, 1.0)).collect());
+        Self { root, words: compiler.words, tallies: Vec::new(), scored: 0 }
+    }
+
+    /// The scores of ascending rows. A row that matches nothing scores zero.
+    pub fn scores(&mut self, rows: &[u32]) -> Vec<f32> {
+        self.scored += rows.len();
+        let mut batch = Batch { rows, words: &self.words, spare: &mut self.tallies };
+        let (mut scores, mut tally) = (vec![0.0; rows.len()], batch.tally());
+        batch.add(&self.root, Combine::Sum, &mut tally);
+        tally.drain(|at, score, _| scores[at] = score as f32);
+        self.tallies.push(tally);
+        scores
+    }
+
+    /// How many scores it has worked out, which is what pruning saves.
+    pub fn rows_scored(&self) -> usize {
+        self.scored
+    }
+}
+
+struct Batch<'a> {
+    rows: &'a [u32],
+    words: &'a [WeightedWord<'a>],
+    spare: &'a mut Vec<Tally>,
+}
+
+impl Batch<'_> {
+    fn tally(&mut self) -> Tally {
+        let mut tally = self.spare.pop().unwrap_or_default();
+        if tally.cells.len() < self.rows.len() {
+            tally.cells.resize(self.rows.len(), (0.0, 0));
+            tally.touched.reserve(self.rows.len());
+        }
+        tally
+    }
+
+    /// Gives `parent` the score of each row that matches `node`.
+    fn add(&mut self, node: &Node, into: Combine, parent: &mut Tally) {
+        match node {
+            Node::Word(word) => self.add_word(&self.words[*word], into, parent),
+            Node::Group { parts, combine, needed, only } => {
+                let mut tally = self.tally();
+                parts.iter().for_each(|part| self.add(part, *combine, &mut tally));
+                let has_row =
+                    |at: usize| only.as_ref().is_none_or(|only| only.binary_search(&self.rows[at]).is_ok());
+                tally.drain(|at, score, parts| {
+                    if parts >= *needed && has_row(at) {
+                        parent.add(into, at, score);
+                    }
+                });
+                self.spare.push(tally);
+            }
+        }
+    }
+
+    fn add_word(&self, word: &WeightedWord, into: Combine, parent: &mut Tally) {
+        let mut add = |at: usize, posting: usize| {
+            let (frequency, length) = (word.postings.frequencies[posting], word.lengths.get(self.rows[at]));
+            parent.add(into, at, word.weight * saturation(frequency, length, word.average_length));
+        };
+        if self.words.len() > MANY_WORDS {
+            checkpoint();
+            return word.postings.each_among(self.rows, add);
+        }
+        let mut cursor = 0;
+        for (at, row) in self.rows.iter().enumerate() {
+            if let Some(posting) = word.postings.find(&mut cursor, *row) {
+                add(at, posting);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::model::{Case, Corpus};
+
+    #[test]
+    fn scores_are_those_of_the_model_in_any_batches() {
+        let rng = &mut StdRng::seed_from_u64(2);
+        let corpus = Corpus::random(rng, 500);
+        let (rows, all): (Vec<_>, _) = (corpus.rows().collect(), corpus.some_rows(rng, 1.0));
+        let mut with_many_words = 0;
+        for round in 0..120 {
+            let case = Case::random(rng, &corpus, 3);
+            let mut matcher = case.matcher(round % 2 == 0);
+            case.check_phrases(&mut matcher, &all);
+            let mut scorer = Scorer::new(&mut matcher, &[&case.query], &case.weights, &all);
+            with_many_words += usize::from(scorer.words.len() > MANY_WORDS);
+            let whole = scorer.scores(&rows);
+            for (row, score) in rows.iter().zip(&whole) {
+                let expected = case.score(*row).unwrap_or(0.0);
+                assert!((f64::from(*score) - expected).abs() <= 1e-6 * expected, "row {row} of {case:?}");
+            }
+            let batches = rows.chunks(rng.random_range(1..90)).flat_map(|rows| scorer.scores(rows));
+            assert_eq!(batches.collect::<Vec<_>>(), whole, "{case:?}");
+        }
+        assert!(with_many_words > 3);
+    }
+}

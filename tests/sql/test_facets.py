@@ -1,0 +1,86 @@
+"""Counts of a search by stored columns, against Spark's own GROUP BY and a count in Python."""
+
+from collections import Counter
+
+import pytest
+from support import corpus
+
+FOX = "lance_match(body, 'fox oak')"
+PUSHED = "count: pushed, by ["
+
+
+def is_hit(body):
+    return bool({"fox", "oak"} & set((body or "").split()))
+
+
+def rows_from_the_scan(db, query):
+    db.set("spark.sql.adaptive.enabled", "false")
+    frame = db.frame(query)
+    frame.collect()
+    scan = frame._jdf.queryExecution().executedPlan().collectLeaves().head()
+    return scan.metrics().apply("numOutputRows").value()
+
+
+@pytest.mark.core
+def test_groups_are_counted_in_every_state_of_the_index(db):
+    rows = [(i, body, [None, "en", "", "EN", "de"][i % 5], 1990 + i % 3) for i, body in corpus(600, seed=3)]
+    query = f"SELECT lang, year, count(*) FROM {{t}} WHERE {FOX} AND id > 5 GROUP BY year, lang"
+
+    def check(live):
+        expected = Counter((lang, year) for i, body, lang, year in live if is_hit(body) and i > 5)
+        assert Counter(db(query)) == Counter((*key, count) for key, count in expected.items())
+        assert (None, 1990) in expected and PUSHED + "year, lang]" in db.plan(query)
+
+    db.create(rows[:200], rows[200:400], columns="id INT, body STRING, lang STRING, year INT")
+    check(rows[:400])
+    db.index("num_segments = 2")
+    check(rows[:400])
+    assert rows_from_the_scan(db, query) <= 2 * 15
+    db.append(rows[400:])
+    db("DELETE FROM {t} WHERE id % 7 = 0")
+    check([row for row in rows if row[0] % 7])
+    assert db("SELECT lang, count(*) FROM {t} WHERE lance_match(body, 'absent') GROUP BY lang") == []
+
+
+def test_keys_of_each_simple_type_and_the_clauses_above_them(db):
+    keys = {
+        "flag": "id % 2 = 0",
+        "tiny": "tinyint(id % 3)",
+        "price": "cast(id % 4 / 8 AS DECIMAL(20, 3))",
+        "day": "date_add(date '1969-12-30', id % 4)",
+        "at": "timestamp_micros(id % 3 - 1)",
+        "bytes": "unhex(hex(254 + id % 2))",
+        "`a b`": "repeat('é', id % 3)",
+        "ratio": "element_at(array(0D, -0D, double('nan')), id % 3 + 1)",
+        "meta": "named_struct('n', 1, 'lang', nullif(id % 3, 1))",
+        "tags": "array(id % 2)",
+    }
+    columns = ", ".join(f"if(id % 11 = 0, NULL, {value}) {name}" for name, value in keys.items())
+    db.spark.createDataFrame(corpus(200, seed=4), "id INT, body STRING").createOrReplaceTempView("texts")
+    db(f"CREATE TABLE {{t}} USING lance AS SELECT id, body, {columns} FROM texts")
+    plain = f"(SELECT id, body, {columns} FROM texts) WHERE body RLIKE 'fox|oak'"
+    left_to_spark = ["ratio", "meta", "tags", "tiny + 1", "lance_match(body, 'elm')"]
+    cases = [(f"SELECT {key}, count(*) FROM %s GROUP BY 1", False) for key in left_to_spark]
+    cases += [
+        (f"SELECT {', '.join(list(keys)[:7])}, meta.lang, count(1) FROM %s GROUP BY ALL", True),
+        ("SELECT count(*) n, TINY FROM %s GROUP BY tiny HAVING n > 20 ORDER BY n DESC, tiny LIMIT 2", True),
+        ("SELECT count(*) * 2 FROM %s GROUP BY flag", True),
+        ("SELECT flag, count(*), max(id) FROM %s GROUP BY flag", False),
+        ("SELECT flag, count(tiny) FROM %s GROUP BY flag", False),
+        ("SELECT flag, count(*) FROM %s AND hash(id) > 0 GROUP BY flag", False),
+    ]
+    for query, is_pushed in cases:
+        ours = query % f"{{t}} WHERE {FOX}"
+        assert sorted(map(repr, db(ours))) == sorted(map(repr, db(query % plain))), query
+        assert (PUSHED in db.plan(ours)) == is_pushed, query
+
+
+def test_many_groups_come_as_partial_counts(db):
+    groups = 20_000
+    rows = f"SELECT 'fox' body, lpad(id % {groups}, 500, '0') key FROM range(0, {3 * groups}, 1, 1)"
+    db(f"CREATE TABLE {{t}} USING lance AS {rows}")
+    query = f"SELECT key, count(*) n FROM {{t}} WHERE {FOX} GROUP BY key"
+    assert "route: distributed (tasks: 1)" in db.plan(query) and PUSHED in db.plan(query)
+    summary = f"SELECT count(*), min(n), max(n) FROM ({query})"
+    assert db(summary) == [(groups, 3, 3)]
+    assert rows_from_the_scan(db, summary) > groups
