@@ -44,7 +44,7 @@ JVM_SOURCES := $(shell find proto jvm-bindings/src spark-connector/src spark-cat
 VENV := $(CACHE)/venv/bin
 MVN := mvn --batch-mode --quiet
 spark_home = $(CACHE)/spark/$(1)/pyspark
-with_spark = PYTHONPATH=$(CACHE)/spark/$(1):tests SPARK_HOME=$(call spark_home,$(1)) \
+with_spark = PYTHONPATH=$(CACHE)/spark/$(1):examples SPARK_HOME=$(call spark_home,$(1)) \
 	PYSPARK_PYTHON=$(VENV)/python LANCET_CACHE=$(CACHE)
 with_build = LANCET_JAR=$(abspath $(CLASSES)) LANCET_LIBRARY=$(LIBRARY)
 # Copies the jars of a profile of ci/test-jars.xml into a folder.
@@ -56,7 +56,7 @@ fetch_jars = $(MVN) --file ci/test-jars.xml -P$(1) -DoutputDirectory=$(2) -Dincl
 .NOTPARALLEL:
 
 demo: native $(CLASSES) python $(call spark_home,$(SPARK))
-	@$(call with_spark,$(SPARK)) $(with_build) $(VENV)/python tests/demo.py
+	@$(call with_spark,$(SPARK)) $(with_build) $(VENV)/python examples/demo.py
 
 test: test-rust sql-tools $(foreach version,$(SPARKS),$(call spark_home,$(version)))
 	@ci/two-at-a-time $(addprefix suite-,$(FULL_SPARKS) $(filter-out $(FULL_SPARKS),$(SPARKS)))
@@ -144,7 +144,7 @@ tools: check
 		{ touch native/core/build.rs native/*/src/lib.rs && echo "$(CURDIR)" > $(CACHE)/checkout; }
 
 python: check
-	@ci/environment $(PYTHON) $(CACHE)/venv tests/requirements.txt
+	@ci/environment $(PYTHON) $(CACHE)/venv ci/requirements.txt
 
 neighbours: $(CACHE)/neighbours/3.5.10 $(CACHE)/neighbours/4.1.4
 

@@ -55,7 +55,11 @@
         <inherited>false</inherited>
         <configuration>
           <java>
-            <includes><include>*/src/main/java/**/*.java</include><include>tests/**/*.java</include></includes>
+            <includes>
+              <include>*/src/main/java/**/*.java</include>
+              <include>bench/*.java</include>
+              <include>tests/**/*.java</include>
+            </includes>
             <googleJavaFormat><version>1.28.0</version><reflowLongStrings>true</reflowLongStrings></googleJavaFormat>
           </java>
           <scala>
@@ -73,6 +77,7 @@
           <sourceDirectories>
             <sourceDirectory>jvm-bindings/src/main/java</sourceDirectory>
             <sourceDirectory>spark-connector/src/main/java</sourceDirectory>
+            <sourceDirectory>bench</sourceDirectory>
             <sourceDirectory>tests</sourceDirectory>
           </sourceDirectories>
         </configuration>

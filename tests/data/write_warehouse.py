@@ -1,6 +1,6 @@
 """Writes `warehouse/` and its answers. It was run with the jar and library of commit c1aaa7b.
 
-LANCET_JAR=... LANCET_LIBRARY=... PYTHONPATH=tests python tests/data/write_warehouse.py
+LANCET_JAR=... LANCET_LIBRARY=... PYTHONPATH=examples python tests/data/write_warehouse.py
 """
 
 import json

@@ -10,7 +10,7 @@ from .measure import Unusable
 # Without the last flag, Maven repeats an earlier failure and does not ask again.
 MAVEN = ["mvn", "--batch-mode", "--quiet", "--update-snapshots"]
 PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1"
-TEST_JARS = Path(__file__).resolve().parents[2] / "ci" / "test-jars.xml"
+TEST_JARS = Path(__file__).resolve().parents[1] / "ci" / "test-jars.xml"
 
 
 class Unresolved(Exception):
