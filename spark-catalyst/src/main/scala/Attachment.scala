@@ -6,6 +6,9 @@ import org.apache.spark.sql.catalyst.FunctionIdentifier
 import org.apache.spark.sql.catalyst.expressions.{Expression, ExpressionInfo}
 import org.slf4j.LoggerFactory
 
+import analysis.TableFunctions
+import compat.{Guard, Guarded, Internals}
+
 /** For sessions that started without the extension. */
 object Attachment {
   def isAttached(session: SparkSession): Boolean =

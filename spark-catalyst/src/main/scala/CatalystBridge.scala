@@ -10,6 +10,13 @@ import org.apache.spark.sql.{Dataset, Row, SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.util.DateTimeUtils
 import org.apache.spark.unsafe.types.UTF8String
 
+import analysis._
+import compat.{Guard, Guarded}
+import execution.{GatherStrategy, Jobs, SearchJoinStrategy, SparkCache, StatementVersions, WriteResults}
+import expressions.Analysing
+import optimizer.{PinVersions, PruneJoinColumns, PushSearches}
+import parser.StatementParser
+
 class CatalystBridge extends Bridge {
   override def inject(extensions: SparkSessionExtensions): Unit = {
     Functions.descriptions.foreach(extensions.injectFunction)
@@ -28,7 +35,7 @@ class CatalystBridge extends Bridge {
       Guarded("conflict checks for insert-only MERGE", GuardInserts.apply)
     )
     extensions.injectOptimizerRule(_ => Guarded("search pushdown", PushSearches.apply))
-    extensions.injectOptimizerRule(_ => Guarded("column pruning for SEARCH_JOIN", SearchJoin.pruneColumns))
+    extensions.injectOptimizerRule(_ => Guarded("column pruning for SEARCH_JOIN", PruneJoinColumns.apply))
     extensions.injectPreCBORule(_ =>
       Guarded(StatementVersions.Feature, PinVersions.apply, PinVersions.isNeededBy)
     )

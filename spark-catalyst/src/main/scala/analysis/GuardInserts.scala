@@ -1,0 +1,29 @@
+package io.lancet.spark.catalyst
+package analysis
+
+import io.lancet.spark.write.LancetWriteBuilder
+import org.apache.spark.sql.catalyst.plans.LeftAnti
+import org.apache.spark.sql.catalyst.plans.logical.{AppendData, Join, LogicalPlan}
+
+import compat.Internals
+
+/**
+ * Spark turns a MERGE that only inserts into an append of an anti-join. Two of those could insert
+ * the same key, so such an append must conflict with concurrent ones, as any other MERGE does.
+ */
+object GuardInserts {
+  def apply(plan: LogicalPlan): LogicalPlan = plan match {
+    case append: AppendData =>
+      def tableOf(node: LogicalPlan) = LancetRelation.unapply(node).map(_._2.reference.getPlace)
+      val target = tableOf(append.table)
+      val checksAbsence = target.nonEmpty && append.query.exists {
+        case join: Join => join.joinType == LeftAnti && join.right.exists(tableOf(_) == target)
+        case _ => false
+      }
+      if (checksAbsence) Internals.copy(append) { case _: Map[_, _] =>
+        append.writeOptions + (LancetWriteBuilder.SERIALIZABLE -> "true")
+      }
+      else plan
+    case _ => plan
+  }
+}

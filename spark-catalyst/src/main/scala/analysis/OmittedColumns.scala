@@ -1,0 +1,44 @@
+package io.lancet.spark.catalyst
+package analysis
+
+import io.lancet.spark.Lenient
+import org.apache.spark.sql.catalyst.analysis.NamedRelation
+import org.apache.spark.sql.catalyst.expressions.{Alias, Literal}
+import org.apache.spark.sql.catalyst.plans.logical._
+import org.apache.spark.sql.connector.catalog.TableCapability
+import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation
+import org.apache.spark.sql.internal.SQLConf
+
+import compat.Internals
+
+/** Gives NULL to the nullable columns that a write by name omits, as Spark 4.1 does. See [[Lenient]]. */
+object OmittedColumns {
+  val Feature: String = "NULL for omitted columns"
+
+  def apply(plan: LogicalPlan): LogicalPlan = plan.resolveOperatorsUp {
+    case write: V2WriteCommand if write.query.resolved && strict.isDefinedAt(write.table) =>
+      val query = if (write.isByName) filled(write.query, write.table) else write.query
+      write.withNewQuery(query).withNewTable(strict(write.table))
+    case change @ (_: UpdateTable | _: MergeIntoTable) =>
+      change.withNewChildren(change.children.head.transformUp(strict) +: change.children.tail)
+  }
+
+  private val strict: PartialFunction[LogicalPlan, NamedRelation] = {
+    case relation: DataSourceV2Relation
+        if relation.table
+          .isInstanceOf[Lenient] && relation.table.capabilities.contains(TableCapability.ACCEPT_ANY_SCHEMA) =>
+      Internals.copy(relation) { case table: Lenient => table.strict() }
+  }
+
+  /** A column that the table lacks may be a misspelt one, and Spark's error says that best. */
+  private def filled(query: LogicalPlan, table: LogicalPlan): LogicalPlan = {
+    def has(plan: LogicalPlan, name: String) = plan.output.exists(own => SQLConf.get.resolver(own.name, name))
+    val omitted = table.output.filter(column => column.nullable && !has(query, column.name))
+    if (omitted.isEmpty || !query.output.forall(column => has(table, column.name))) query
+    else
+      Project(
+        query.output ++ omitted.map(column => Alias(Literal(null, column.dataType), column.name)()),
+        query
+      )
+  }
+}

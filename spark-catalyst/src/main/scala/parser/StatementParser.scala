@@ -1,0 +1,118 @@
+package io.lancet.spark.catalyst
+package parser
+
+import java.lang.reflect.Modifier
+import java.util.Arrays
+
+import scala.util.{Failure, Success, Try}
+
+import io.lancet.proto.{Request, Statement}
+import io.lancet.spark.{Engine, ParserBase, Types}
+import org.apache.spark.sql.{Dataset, Row, SparkSession}
+import org.apache.spark.sql.catalyst.{FunctionIdentifier, TableIdentifier}
+import org.apache.spark.sql.catalyst.expressions.{AttributeReference, Expression}
+import org.apache.spark.sql.catalyst.parser.{ParseException, ParserInterface}
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
+import org.apache.spark.sql.internal.VariableSubstitution
+import org.apache.spark.sql.types.{DataType, StructType}
+
+import analysis.TableNames
+import compat.{Guard, Internals}
+import execution.{Jobs, LancetCommand}
+
+/**
+ * Takes a statement only if its table is in a Lancet catalog. All other text goes on untouched.
+ *
+ * `next` is a plain field, because Iceberg finds its own parser by walking such fields.
+ */
+abstract class StatementParser(session: SparkSession, next: ParserInterface) extends ParserBase {
+  protected def parse(text: String)(otherwise: => LogicalPlan): LogicalPlan =
+    if (!StatementParser.mayBeOurs(text)) otherwise
+    else
+      Try(StatementParser.guard.orRefuse(StatementParser.ours(session, text))) match {
+        case Success(command) => command.getOrElse(otherwise)
+        case Failure(mistake: ParseException) => throw mistake
+        // A library that will not load must not stop the statements of Spark and of other formats.
+        case Failure(fault) =>
+          try otherwise
+          catch { case _: ParseException => throw fault }
+      }
+
+  override def parsePlan(text: String): LogicalPlan = parse(text)(next.parsePlan(text))
+  override def parseQuery(text: String): LogicalPlan = next.parseQuery(text)
+  override def parseExpression(text: String): Expression = next.parseExpression(text)
+  override def parseTableIdentifier(text: String): TableIdentifier = next.parseTableIdentifier(text)
+  override def parseFunctionIdentifier(text: String): FunctionIdentifier = next.parseFunctionIdentifier(text)
+  override def parseMultipartIdentifier(text: String): Seq[String] = next.parseMultipartIdentifier(text)
+  override def parseTableSchema(text: String): StructType = next.parseTableSchema(text)
+  override def parseDataType(text: String): DataType = next.parseDataType(text)
+}
+
+object StatementParser {
+  private val Opening =
+    """(?is)(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:LANCET|OPTIMIZE|VACUUM|(?:ALTER|SHOW|CREATE|DROP)\b.*?\b(?:IND(?:EX|EXES|ICES)|TAGS?|BRANCH(?:ES)?|COLUMNS?|UNENFORCED))\b""".r
+
+  /** Keeps ordinary SQL away from the native library. */
+  private def mayBeOurs(text: String): Boolean = Opening.pattern.matcher(text).lookingAt()
+
+  private val guard = Guard("its statements in spark.sql (Lancet.sql still runs them)")
+
+  private val Forwarded = Seq(
+    "parsePlan",
+    "parseQuery",
+    "parseExpression",
+    "parseTableIdentifier",
+    "parseFunctionIdentifier",
+    "parseMultipartIdentifier",
+    "parseTableSchema",
+    "parseDataType"
+  ) ++ Parser.AlsoForwarded
+
+  /** A method that a wrapper does not forward would break queries that have nothing to do with Lance. */
+  def around(session: SparkSession, next: ParserInterface): ParserInterface = guard(next) {
+    val methods =
+      classOf[ParserInterface].getMethods.filterNot(method => Modifier.isStatic(method.getModifiers))
+    // Each name cancels one method, so an overload is left over too.
+    methods
+      .map(_.getName)
+      .diff(Forwarded)
+      .foreach(name => throw new AbstractMethodError(s"ParserInterface.$name"))
+    Parser(session, next)
+  }
+
+  def run(session: SparkSession, text: String): Dataset[Row] = {
+    val active = SparkSession.getActiveSession
+    SparkSession.setActiveSession(session)
+    try
+      ours(session, text).fold(session.sql(text)) { command =>
+        session.createDataFrame(Arrays.asList(command.run(session): _*), command.schema)
+      }
+    finally SparkSession.setActiveSession(active.orNull)
+  }
+
+  private def ours(session: SparkSession, original: String): Option[LancetCommand] = {
+    val text = new VariableSubstitution().substitute(original)
+    val reply = Engine.invoke(Request.newBuilder.setParseStatement(text))
+    if (reply.hasStatement) command(session, text, reply.getStatement) else None
+  }
+
+  private def command(session: SparkSession, text: String, statement: Statement): Option[LancetCommand] = {
+    val parts = Seq.tabulate(statement.getTableCount)(statement.getTable)
+    TableNames.resolve(session, parts).map { case (catalog, name) =>
+      if (statement.hasError) {
+        val error = statement.getError
+        throw Internals
+          .syntaxError(text, error.getLine, error.getColumn, error.getNear, ": expected " + error.getExpected)
+      }
+      val output =
+        Types.toSpark(statement.getOutputList).map(field => AttributeReference(field.name, field.dataType)())
+      LancetCommand(
+        text,
+        catalog.name,
+        name,
+        Option(Jobs.quoted(statement.getViewList)).filter(_.nonEmpty),
+        output
+      )
+    }
+  }
+}

@@ -1,0 +1,28 @@
+package io.lancet.spark.catalyst
+package parser
+
+import org.apache.spark.sql.SparkSession
+import org.apache.spark.sql.catalyst.parser.{ParameterContext, ParserInterface}
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
+import org.apache.spark.sql.types.StructType
+
+class Parser(session: SparkSession, next: ParserInterface) extends StatementParser(session, next) {
+  override def parseRoutineParam(text: String): StructType = next.parseRoutineParam(text)
+}
+
+/** A class apart, because Spark 4.0 lacks `ParameterContext`, and reflection on the parser would fail. */
+final class ParameterParser(session: SparkSession, next: ParserInterface) extends Parser(session, next) {
+
+  /** The default would drop the parameters. */
+  override def parsePlanWithParameters(text: String, parameters: ParameterContext): LogicalPlan =
+    parse(text)(next.parsePlanWithParameters(text, parameters))
+}
+
+object Parser {
+  val AlsoForwarded: Seq[String] = Seq("parseRoutineParam", "parsePlanWithParameters")
+
+  def apply(session: SparkSession, next: ParserInterface): ParserInterface =
+    if (classOf[ParserInterface].getMethods.exists(_.getName == "parsePlanWithParameters"))
+      new ParameterParser(session, next)
+    else new Parser(session, next)
+}
