@@ -18,27 +18,33 @@ import optimizer.{PinVersions, PruneJoinColumns, PushSearches}
 import parser.StatementParser
 
 class CatalystBridge extends Bridge {
+
+  /** The hooks stand in the order in which Spark runs them. */
   override def inject(extensions: SparkSessionExtensions): Unit = {
     Functions.descriptions.foreach(extensions.injectFunction)
     TableFunctions.descriptions.foreach(extensions.injectTableFunction)
     extensions.injectParser(StatementParser.around)
+
     extensions.injectResolutionRule(_ => Guarded("catalog-qualified functions", Functions.resolveQualified))
+    extensions.injectResolutionRule(_ => Guarded("time travel by read option", Travel.apply))
+    extensions.injectResolutionRule(_ => Guarded(OmittedColumns.Feature, OmittedColumns.apply))
     extensions.injectPostHocResolutionRule(_ =>
       Guarded("search", plan => BindScores(BindAnalysers(plan)), _.isInstanceOf[Analysing])
     )
-    extensions.injectResolutionRule(_ => Guarded("time travel by read option", Travel.apply))
-    extensions.injectResolutionRule(_ => Guarded(OmittedColumns.Feature, OmittedColumns.apply))
+
     extensions.injectPlanNormalizationRule(_ => Guarded(SparkCache.Feature, SparkCache.followTablesOf))
     extensions.injectPlanNormalizationRule(_ => Guarded("IF NOT EXISTS beside a rival", TolerateRivals.apply))
     // Spark rewrites MERGE after the last hook of its analyser.
     extensions.injectPlanNormalizationRule(_ =>
       Guarded("conflict checks for insert-only MERGE", GuardInserts.apply)
     )
+
     extensions.injectOptimizerRule(_ => Guarded("search pushdown", PushSearches.apply))
     extensions.injectOptimizerRule(_ => Guarded("column pruning for SEARCH_JOIN", PruneJoinColumns.apply))
     extensions.injectPreCBORule(_ =>
       Guarded(StatementVersions.Feature, PinVersions.apply, PinVersions.isNeededBy)
     )
+
     extensions.injectPlannerStrategy(_ => GatherStrategy)
     extensions.injectPlannerStrategy(_ => SearchJoinStrategy)
   }
