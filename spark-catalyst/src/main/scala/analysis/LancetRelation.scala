@@ -5,16 +5,13 @@ import io.lancet.spark.LancetTable
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation
 
+import compat.Internals
+
 /** Matches the relation of a Lancet table, also inside DELETE, UPDATE and MERGE. */
 object LancetRelation {
   def unapply(plan: LogicalPlan): Option[(DataSourceV2Relation, LancetTable)] = plan match {
     case relation: DataSourceV2Relation =>
-      val wrapped = relation.table match {
-        case operation: Product if operation.productPrefix == "RowLevelOperationTable" =>
-          operation.productElement(0)
-        case table => table
-      }
-      Some(wrapped).collect { case table: LancetTable => (relation, table) }
+      Some(Internals.unwrapped(relation.table)).collect { case table: LancetTable => (relation, table) }
     case _ => None
   }
 }

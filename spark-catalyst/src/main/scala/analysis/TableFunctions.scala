@@ -33,11 +33,6 @@ object TableFunctions {
       )
     }
 
-  /** Spark 3.4 lacks the class of a named argument. */
-  private def nameAndValue(argument: Expression): (String, Expression) =
-    if (argument.productPrefix != "NamedArgumentExpression") ("", argument)
-    else (argument.productElement(0).toString, argument.children.head)
-
   private def toValue(value: Any, dataType: DataType): Option[Value] = (value, dataType) match {
     case (array: ArrayData, ArrayType(element, _)) =>
       val items = Seq.tabulate(array.numElements()) { index =>
@@ -53,10 +48,10 @@ object TableFunctions {
   private def build(function: String, expressions: Seq[Expression]): LogicalPlan = {
     val (session, title) = (SparkSession.active, function.toUpperCase(java.util.Locale.ROOT))
     def refuse(problem: String): Nothing = throw Internals.analysisError(s"$title: $problem")
-    val arguments = expressions.map(nameAndValue)
+    val arguments = expressions.map(Internals.nameAndValue)
     // `TABLE(name)` and `TABLE(query)` stand for a join's queries.
     val queries = arguments.collectFirst {
-      case (_, table: SubqueryExpression) if table.productPrefix.startsWith("FunctionTable") => table
+      case (_, table: SubqueryExpression) if Internals.isTableArgument(table) => table
     }
     val call = CallFunction.newBuilder.setFunction(function)
     arguments.foreach { case (name, expression) =>

@@ -8,10 +8,11 @@ import scala.language.reflectiveCalls
 
 import org.apache.spark.SPARK_VERSION
 import org.apache.spark.sql.{AnalysisException, SparkSession, SparkSessionExtensions}
-import org.apache.spark.sql.catalyst.parser.ParseException
+import org.apache.spark.sql.catalyst.expressions.Expression
+import org.apache.spark.sql.catalyst.parser.{ParseException, ParserInterface}
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.catalyst.trees.Origin
-import org.apache.spark.sql.connector.catalog.CatalogPlugin
+import org.apache.spark.sql.connector.catalog.{CatalogPlugin, Table}
 import org.apache.spark.sql.execution.{CacheManager, CachedData}
 import org.apache.spark.sql.internal.SQLConf
 
@@ -25,6 +26,26 @@ object Internals {
         node.productIterator.map(arg => replace.applyOrElse(arg, (_: Any).asInstanceOf[AnyRef])).toArray
       )
       .asInstanceOf[T]
+
+  /** DELETE, UPDATE and MERGE wrap their table in a private class. */
+  def unwrapped(table: Table): Any = table match {
+    case operation: Product if operation.productPrefix == "RowLevelOperationTable" =>
+      operation.productElement(0)
+    case _ => table
+  }
+
+  /** Spark 3.4 lacks the class of a named argument. */
+  def nameAndValue(argument: Expression): (String, Expression) =
+    if (argument.productPrefix != "NamedArgumentExpression") ("", argument)
+    else (argument.productElement(0).toString, argument.children.head)
+
+  def isTableArgument(argument: Expression): Boolean = argument.productPrefix.startsWith("FunctionTable")
+
+  /** A name appears once for each overload. */
+  def parserMethods: Seq[String] =
+    classOf[ParserInterface].getMethods.toSeq
+      .filterNot(method => Modifier.isStatic(method.getModifiers))
+      .map(_.getName)
 
   private def construct[T](constructor: Constructor[_])(argument: Class[_] => AnyRef): T =
     constructor.newInstance(constructor.getParameterTypes.map(argument): _*).asInstanceOf[T]

@@ -1,7 +1,6 @@
 package io.lancet.spark.catalyst
 package parser
 
-import java.lang.reflect.Modifier
 import java.util.Arrays
 
 import scala.util.{Failure, Success, Try}
@@ -70,11 +69,8 @@ object StatementParser {
 
   /** A method that a wrapper does not forward would break queries that have nothing to do with Lance. */
   def around(session: SparkSession, next: ParserInterface): ParserInterface = guard(next) {
-    val methods =
-      classOf[ParserInterface].getMethods.filterNot(method => Modifier.isStatic(method.getModifiers))
     // Each name cancels one method, so an overload is left over too.
-    methods
-      .map(_.getName)
+    Internals.parserMethods
       .diff(Forwarded)
       .foreach(name => throw new AbstractMethodError(s"ParserInterface.$name"))
     Parser(session, next)

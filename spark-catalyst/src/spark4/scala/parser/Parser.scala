@@ -6,6 +6,8 @@ import org.apache.spark.sql.catalyst.parser.{ParameterContext, ParserInterface}
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.types.StructType
 
+import compat.Internals
+
 class Parser(session: SparkSession, next: ParserInterface) extends StatementParser(session, next) {
   override def parseRoutineParam(text: String): StructType = next.parseRoutineParam(text)
 }
@@ -22,7 +24,6 @@ object Parser {
   val AlsoForwarded: Seq[String] = Seq("parseRoutineParam", "parsePlanWithParameters")
 
   def apply(session: SparkSession, next: ParserInterface): ParserInterface =
-    if (classOf[ParserInterface].getMethods.exists(_.getName == "parsePlanWithParameters"))
-      new ParameterParser(session, next)
+    if (Internals.parserMethods.contains("parsePlanWithParameters")) new ParameterParser(session, next)
     else new Parser(session, next)
 }
