@@ -1,16 +1,15 @@
 """Loads, indexes and searches text in local Spark: its function reference, or the file named by DATA."""
 
-import codecs
-import csv
+import functools
 import io
-import json
 import os
 import re
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
 
+import chardet
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
@@ -20,15 +19,13 @@ from pyspark.sql import SparkSession
 import launch
 
 DEFAULT_QUERY = "split a string by a regular expression"
-DELIMITERS = ",;\t|"
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# With more to choose from, a short Western file is often taken for another code page.
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+CSV_RULES = (
+    "start with the header, give each row as many cells, delete lines of spaces, "
+    'quote the cells that hold a separator or a quote, and write a quote in a cell as ""'
+)
+JSON_RULES = 'write one object on each line, such as {"text": "..."}, and spell each key one way'
 # Errors only. With a root level other than warn, Spark announces that it changes it.
 LOG_SETTINGS = """rootLogger.level = warn
 rootLogger.appenderRef.console.ref = console
@@ -37,140 +34,94 @@ appender.console.type = Console
 appender.console.name = console
 appender.console.target = SYSTEM_ERR
 """
+LONGEST_ROW = 16 << 20
 SHOWN_COLUMNS = 2
 SHOWN_CHARACTERS = 70
-
-# Each row with the number of the line on which it starts.
-Rows = list[tuple[int, list[str]]]
 
 
 class BadInput(Exception):
     """Its message names the cause and the fix."""
 
 
-def decode(data: bytes) -> str:
-    marked = [name for mark, name in MARKS.items() if data.startswith(mark)]
-    if not marked and b"\0" in data[:2]:
-        marked = ["utf-16-be" if data[0] == 0 else "utf-16-le"]
+def decode(path: Path) -> io.StringIO:
+    """DuckDB gets text and no path, because it knows few encodings and takes `[` or `*` for a pattern."""
+    data = path.read_bytes()
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
+    if not encoding:
+        raise BadInput("it is not text in a known encoding; save it as UTF-8")
+    if not encoding.lower().startswith("utf"):
+        print(f"Note: the file is read as {encoding}. If letters look wrong, save it as UTF-8.")
     try:
-        text = data.decode(marked[0] if marked else "utf-8")
+        return io.StringIO(data.decode(encoding), newline=None)
     except UnicodeDecodeError as error:
-        # Windows-1252 would garble a file that is UTF-8 but for a few bytes.
-        if marked or not data.decode("utf-8", "ignore").isascii():
-            raise BadInput(f"byte {error.start} is not valid {error.encoding}; save it as UTF-8") from error
-        print("Note: the file is not UTF-8, so it is read as Windows-1252.")
-        text = data.decode("cp1252", "replace")
-    if "\0" in text:
-        raise BadInput("it holds binary data; save it as UTF-8 text")
-    return text
+        raise BadInput(f"byte {error.start} is not valid {encoding}; save it as UTF-8") from error
 
 
-def split_rows(text: str, delimiter: str, quoted: bool = True) -> Rows:
-    reader = csv.reader(
-        io.StringIO(text, newline=""),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
-    rows: Rows = []
-    line = 1
-    try:
-        for cells in reader:
-            if len(cells) > 1 or "".join(cells).strip():
-                rows.append((line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise BadInput(
-            f'line {line} has a stray quote; close it, or write a quote in a cell as ""'
-        ) from error
-    for line, cells in rows:
-        if len(cells) != len(rows[0][1]):
-            raise BadInput(
-                f"line {line} has {len(cells)} cells and the header on line {rows[0][0]} has "
-                f"{len(rows[0][1])}; start with the header, give each row as many cells, "
-                f"and quote those that hold {delimiter!r}"
-            )
-    return rows
+def cause(error: duckdb.Error) -> str:
+    """Without DuckDB's advice, which is about options that the demo does not have."""
+    text = re.split(r"Possible |The search space|Try setting|; give the", str(error))[0]
+    return " ".join(re.sub(r'file "DUCKDB\S*"', "the file", text).split()).rstrip(".")
 
 
-def well_formed(text: str, delimiter: str, quoted: bool = True) -> Rows:
-    """The rows if they all have the same several cells, else none."""
-    try:
-        rows = split_rows(text, delimiter, quoted)
-    except BadInput:
-        return []
-    return rows if rows and len(rows[0][1]) > 1 else []
-
-
-def csv_rows(text: str, usual: str) -> Rows:
-    if declared := re.match(r'"?sep=(.)"?(?=[\r\n])', text):
-        return split_rows(text[declared.end() :], declared[1])
-    header, *rest = re.split(r"[\r\n]+", text.lstrip("\r\n "), maxsplit=1)
-    unquoted = re.sub(r'"[^"]*"', "", header)
-    candidates = sorted(
-        (d for d in DELIMITERS if d in unquoted), key=lambda d: (d != usual, -header.count(d))
-    )
-    for delimiter in candidates:
-        rows = well_formed(text, delimiter)
-        if delimiter == "\t":
-            # Many TSV files have no quoting, and there two stray quotes would swallow the rows between.
-            rows = max(rows, well_formed(text, delimiter, quoted=False), key=len)
-        if rows:
-            return rows
-    if not candidates and any(len(well_formed("".join(rest), d)) > 1 for d in DELIMITERS):
-        raise BadInput("the first line has one cell and the others have more; start with the header")
-    return split_rows(text, max(candidates, key=header.count, default=usual))
-
-
-def read_csv(text: str, usual: str) -> pa.Table:
+def read_csv(path: Path, wanted: str) -> pa.Table:
     """Every cell stays text, so that nothing is guessed about dates or leading zeros."""
-    csv.field_size_limit(2**31 - 1)
-    rows = csv_rows(text, usual)
-    while rows and not any(rows[0][1]):
-        del rows[0]
-    if not rows:
-        return pa.table({})
-    (line, names), *body = rows
-    if len(names) > 1 and not any(names[1:]):
-        raise BadInput(f"line {line} looks like a title; start with a header that names the columns")
-    columns = [pa.array([cells[i] for _, cells in body], pa.string()) for i in range(len(names))]
-    return pa.table(columns, names=names)
-
-
-def json_column(values: list[Any]) -> pa.Array:
-    """Nested and mixed values become text."""
-    kinds = {type(value) for value in values if value is not None}
-    if kinds and (kinds == {bool} or kinds <= {int, float}):
-        try:
-            return pa.array(values)
-        except (OverflowError, pa.ArrowInvalid):
-            pass
-    texts = [v if v is None or isinstance(v, str) else json.dumps(v, ensure_ascii=False) for v in values]
-    return pa.array(texts, pa.string())
-
-
-def read_json(text: str) -> pa.Table:
-    """Takes objects one after another, or arrays of them."""
-    decoder, start, records, end = json.JSONDecoder(), re.compile(r"\S"), [], 0
-    while found := start.search(text, end):
-        try:
-            value, end = decoder.raw_decode(text, found.start())
-            more = value if isinstance(value, list) else [value]
-            if not all(isinstance(record, dict) for record in more):
-                raise ValueError("not an object")
-        except (ValueError, RecursionError) as error:
-            line = text.count("\n", 0, found.start()) + 1
-            raise BadInput(
-                f"the JSON that starts on line {line} is malformed ({error}); "
-                'write one object on each line, such as {"text": "..."}'
-            ) from error
-        records.extend(more)
-    names = dict.fromkeys(name for record in records for name in record)
     try:
-        return pa.table({name: json_column([record.get(name) for record in records]) for name in names})
-    except UnicodeEncodeError as error:
-        raise BadInput(f"{error.object[error.start]!a} is half of a character; remove it") from error
+        # Left to guess these, DuckDB drops rows as a preamble or as comments, or joins them at apostrophes.
+        rows = duckdb.read_csv(
+            decode(path),
+            header=False,
+            skiprows=0,
+            comment="",
+            quotechar='"',
+            escapechar='"',
+            strict_mode=True,
+            all_varchar=True,
+            max_line_size=LONGEST_ROW,
+        )
+        table = rows.project("trim(COLUMNS(*))").to_arrow_table()
+    except duckdb.Error as error:
+        raise BadInput(f"it cannot be read as CSV ({cause(error)}); {CSV_RULES}") from error
+    # Spreadsheets save an empty row as its separators.
+    table = table.filter(functools.reduce(pc.or_, map(pc.is_valid, table.columns)))
+    if not table.num_rows:
+        return table
+    names = [column[0].as_py() or "" for column in table.columns]
+    if len(names) > 1 and not any(names[1:]):
+        raise BadInput("its first line looks like a title; start with a header that names the columns")
+    # Rows that fit no separator come back as whole lines, which look like a file of one column.
+    if len(names) == 1 and not wanted:
+        split = pc.match_substring_regex(table[0].fill_null(""), r"[,;|\t]")
+        if split[0].as_py() or pc.mean(split).as_py() >= 0.5:
+            raise BadInput(
+                f"no separator fits all its rows; {CSV_RULES}. If it has one column, set COLUMN={names[0]!r}"
+            )
+    # Many TSV files have no quoting, and there two stray quotes would swallow the rows between.
+    if path.suffix.lower() != ".csv":
+        for column in table.columns:
+            row = pc.index(pc.match_substring_regex(column, r"(?s)\n.*\t|\t.*\n"), True).as_py()
+            if row >= 0:
+                raise BadInput(
+                    f"a quote in row {row + 1} seems to swallow the next rows; {CSV_RULES}. "
+                    "If that cell is meant to hold tabs and line breaks, rename the file to .csv"
+                )
+    return table.slice(1).rename_columns(names)
+
+
+def read_json(path: Path) -> pa.Table:
+    """Every value becomes text too, so a key may be nested, or change its type from row to row."""
+    try:
+        records = duckdb.read_json(
+            decode(path),
+            records="true",
+            sample_size=-1,
+            maximum_depth=1,
+            maximum_object_size=LONGEST_ROW,
+            map_inference_threshold=-1,
+            field_appearance_threshold=0.0,
+        )
+        return records.project("COLUMNS(*) ->> '$'").to_arrow_table()
+    except duckdb.Error as error:
+        raise BadInput(f"it cannot be read as JSON objects ({cause(error)}); {JSON_RULES}") from error
 
 
 def read_parquet(path: Path) -> pa.Table:
@@ -188,7 +139,7 @@ def read_parquet(path: Path) -> pa.Table:
         ) from error
 
 
-def read(path: Path) -> pa.Table:
+def read(path: Path, wanted: str = "") -> pa.Table:
     suffix = path.suffix.lower()
     try:
         if not path.exists():
@@ -196,9 +147,9 @@ def read(path: Path) -> pa.Table:
         if path.is_dir() or suffix in (".parquet", ".parq", ".pq"):
             table = read_parquet(path)
         elif suffix in (".jsonl", ".ndjson", ".json"):
-            table = read_json(decode(path.read_bytes()))
+            table = read_json(path)
         elif suffix in (".csv", ".tsv", ".tab"):
-            table = read_csv(decode(path.read_bytes()), "," if suffix == ".csv" else "\t")
+            table = read_csv(path, wanted)
         else:
             raise BadInput("its format is unknown; name a .parquet, .jsonl, .csv or .tsv file")
     except OSError as error:
@@ -325,7 +276,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     data, query, wanted = (os.environ.get(name, "") for name in ("DATA", "QUERY", "COLUMN"))
     try:
-        prepared = prepare(read(Path(os.path.expanduser(data))), wanted) if data else None
+        prepared = prepare(read(Path(os.path.expanduser(data)), wanted), wanted) if data else None
         if data and not query:
             raise BadInput("there is nothing to look for; add QUERY='some words'")
         with tempfile.TemporaryDirectory(prefix="lancet-demo-") as name, start(Path(name)) as spark:

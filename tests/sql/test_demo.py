@@ -23,10 +23,13 @@ def read(folder, name, content):
 @pytest.mark.parametrize(
     ("name", "content"),
     [
-        ("a [1]*{b}.CSV", CSV),
+        ("it's a [1]*{b}.CSV", CSV),
         *(("a.csv", CSV.encode(encoding)) for encoding in ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"]),
         ("a.csv", 'id;text\r\n007;"café, ""au""\nlait"\r\n\r\n8;NA'),
-        ("a.csv", "sep=,\n" + CSV),
+        ("a.csv", CSV.replace("\n", "\r\n")),
+        ("a.csv", ",\n" + CSV.replace("8,NA", ",\n8, NA ")),
+        ("a.csv", "\n" + CSV.replace("id,text", '"id","text"')),
+        ("a.tsv", 'id\ttext\r\n007\t"café, ""au""\nlait"\r\n8\tNA\r\n'.encode("utf-16")),
         ("a.tsv", 'id\ttext\n007\t"café, ""au""\nlait"\n8\tNA\n'),
         ("a.jsonl", JSON.encode("utf-8-sig")),
         ("a.json", "[" + JSON.replace("\r\n\r\n", ",") + "]"),
@@ -36,14 +39,38 @@ def test_files_as_people_save_them(tmp_path, name, content):
     assert read(tmp_path, name, content).to_pylist() == ROWS
 
 
-def test_quotes_in_a_tsv_swallow_no_rows(tmp_path):
-    table = read(tmp_path, "a.tsv", 'id\ttext\n1\t"open\n2\tmiddle\n3\t12"\n')
-    assert table["text"].to_pylist() == ['"open', "middle", '12"']
+def test_no_row_is_taken_for_a_comment_or_for_quoted_text(tmp_path):
+    table = read(tmp_path, "a.csv", "id,text\n#1,'tis\n2,12\" nail\n3,dogs'\n")
+    assert table.to_pydict() == {"id": ["#1", "2", "3"], "text": ["'tis", '12" nail', "dogs'"]}
+
+
+def test_a_name_is_not_a_pattern(tmp_path):
+    (tmp_path / "a1.csv").write_text("text\nother\n")
+    assert read(tmp_path, "a[1].csv", "text\nmine\n").to_pydict() == {"text": ["mine"]}
+
+
+def test_one_column_that_looks_like_several_must_be_named(tmp_path):
+    with pytest.raises(demo.BadInput, match="set COLUMN='text'"):
+        read(tmp_path, "a.csv", 'text\n"a, b"\nc; d\n')
+    assert demo.read(tmp_path / "a.csv", "text").to_pydict() == {"text": ["a, b", "c; d"]}
+
+
+def test_the_end_of_a_long_file_counts_too(tmp_path, capsys):
+    start = "id,text\n" + "1,plain words\n" * 50_000
+    table = read(tmp_path, "a.csv", (start + '2,"café, noir"\n').encode("cp1252"))
+    assert (table.num_rows, table["text"][-1].as_py()) == (50_001, "café, noir")
+    assert "read as Windows-1252" in capsys.readouterr().out
+    with pytest.raises(demo.BadInput, match="Line: 50002"):
+        read(tmp_path, "a.csv", start + "2,a,b\n")
+    with pytest.raises(demo.BadInput, match="Line: 50002"):
+        read(tmp_path, "a.csv", start + '2,"a\n3,b\n')
+    table = read(tmp_path, "a.jsonl", '{"id": 1}\n' * 50_000 + '{"text": "oak"}')
+    assert table["text"][-1].as_py() == "oak"
 
 
 def test_json_keys_may_come_late_and_change_type(tmp_path):
-    table = read(tmp_path, "a.jsonl", '{"id": 1, "n": 1}\n{"id": "b", "text": "oak"}')
-    assert table.to_pydict() == {"id": ["1", "b"], "n": [1, None], "text": [None, "oak"]}
+    table = read(tmp_path, "a.jsonl", '{"id": 1, "n": [1]}\n{"id": "b", "it\'s a.b": "01-02-2020"}')
+    assert table.to_pydict() == {"id": ["1", "b"], "n": ["[1]", None], "it's a.b": [None, "01-02-2020"]}
 
 
 def test_a_parquet_folder(tmp_path):
@@ -61,13 +88,16 @@ def test_a_parquet_folder(tmp_path):
         ("a.parquet", "id,text", "cannot be read as Parquet"),
         ("a.csv", "", "no rows"),
         ("a.csv", "id,text\n", "no rows"),
-        ("a.csv", 'id,text\n1,"a\nb"\n2,c,d\n', "line 4 has 3 cells"),
-        ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2 has a stray quote"),
+        ("a.csv", 'id,text\n1,"a\nb"\n2,c,d\n', "no separator fits"),
+        ("a.csv", 'id,text\n1,"a\n2,b\n', "no separator fits"),
         ("a.csv", "Report\nid;text\n1;a\n", "start with the header"),
-        ("a.csv", "Report,\nid,text\n1,a\n", "line 1 looks like a title"),
-        ("a.csv", "text\né\n".encode() + b"\xff", "byte 8 is not valid"),
-        ("a.jsonl", '{"text": "a"}\n{"text": \n', "line 2 is malformed"),
-        ("a.jsonl", '{"text": "a"}\n3\n', "not an object"),
+        ("a.csv", "Report,\nid,text\n1,a\n", "looks like a title"),
+        ("a.csv", "sep=,\n" + CSV, "looks like a title"),
+        ("a.tsv", 'id\ttext\n1\t"open\n2\tmiddle\n3\t12"\n', "a quote in row 2"),
+        ("a.csv", b"PK\3\4\0\0\0\0", "not text"),
+        ("a.csv", "text\né\n".encode("utf-16") + b"a", "save it as UTF-8"),
+        ("a.jsonl", '{"text": "a"}\n{"text": \n', "Malformed JSON"),
+        ("a.jsonl", '{"text": "a"}\n3\n', "expected records"),
     ],
 )
 def test_bad_files_are_refused(tmp_path, name, content, cause):
