@@ -187,8 +187,8 @@ def test_a_frame_sees_what_another_writer_commits(by_path):
 @pytest.mark.parametrize("maker", ["spark", "pylance"])
 def test_nothing_is_remembered_of_a_dropped_table(by_path, maker, stable):
     db = by_path
-    # Each table has the same versions and fragments as the last, but other rows and row ids.
-    for word, size in [("fox", 3), ("hen", 5), ("owl", 2)]:
+    # Each table has the last one's fragments with other rows, in as many versions, then more, then fewer.
+    for word, size, more_versions in [("fox", 3, 0), ("hen", 5, 0), ("owl", 2, 2), ("jay", 4, 0)]:
         first, second = ([(i, word) for i in range(start, start + size)] for start in [0, 100])
         if maker == "spark":
             db.create(first, second, properties=f"TBLPROPERTIES ('enable_stable_row_ids' = '{stable}')")
@@ -198,11 +198,41 @@ def test_nothing_is_remembered_of_a_dropped_table(by_path, maker, stable):
         db.index()
         db("ALTER TABLE {t} CREATE INDEX by_id USING btree (id)")
         db(f"DELETE FROM {{t}} WHERE id = {size - 1}")
+        for turn in range(more_versions):
+            db.dataset().update_config({"turn": str(turn)})
         live = first[:-1] + second
-        assert db("SELECT * FROM {t} WHERE lance_match(body, 'fox hen owl') ORDER BY id") == live
+        assert db("SELECT * FROM {t} WHERE lance_match(body, 'fox hen owl jay') ORDER BY id") == live
         assert db("SELECT _rowid FROM {t} WHERE id = 100") == [(size if stable else 2**32,)]
         db("DROP TABLE {t} PURGE") if maker == "spark" else shutil.rmtree(db.path)
         assert not db.spark.catalog.tableExists(db.t)
+
+
+@pytest.mark.parametrize("more_versions", [-1, 0, 1])
+@pytest.mark.parametrize("age", ["older", "newer"])
+def test_a_table_that_is_moved_into_anothers_place_is_read_afresh(by_path, tmp_path, age, more_versions):
+    db, other = by_path, tmp_path / "other.lance"
+
+    def make(path, word, size, versions):
+        rows = pa.table({"id": [*range(size), 100], "body": [word] * (size + 1)})
+        dataset = lance.write_dataset(rows, path, max_rows_per_file=size, enable_stable_row_ids=True)
+        dataset.create_scalar_index("body", "INVERTED")
+        dataset.delete(f"id = {size - 1}")
+        for turn in range(versions):
+            dataset.update_config({"turn": str(turn)})
+
+    def check(word, size):
+        live = [*range(size - 1), 100]
+        assert db("SELECT * FROM {t} ORDER BY id") == [(i, word) for i in live]
+        assert db.ids(f"lance_match(body, '{word}')") == live
+        assert db("SELECT _rowid FROM {t} WHERE id = 100") == [(size,)]
+
+    tables = [(db.path, "fox", 3, 1), (other, "hen", 5, 1 + more_versions)]
+    for table in tables if age == "newer" else reversed(tables):
+        make(*table)
+    check("fox", 3)
+    shutil.rmtree(db.path)
+    other.rename(db.path)
+    check("hen", 5)
 
 
 def test_a_write_does_not_land_in_a_table_that_took_its_targets_place(by_path, tmp_path):
