@@ -151,6 +151,9 @@ class Db:
             self.spark.conf.unset(key) if value is None else self.spark.conf.set(key, value)
 
     def fails(self, text, *words):
+        """Spark's errors quote the statement, so one of the words must come from elsewhere."""
+        statement = text.replace("{t}", self.t)
+        assert not words or any(word not in statement for word in words), f"{words} only quote the statement"
         with pytest.raises(Exception) as caught:
             self(text)
         for word in words:

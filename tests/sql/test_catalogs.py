@@ -288,7 +288,9 @@ def test_secrets_are_never_shown(catalog, store):
     ]
     shown.append(lance.dataset(db.path, storage_options=store.options()).config())
     shown.append(
-        db.fails(f"ALTER TABLE {{t}} SET TBLPROPERTIES ('secret_access_key' = '{SECRET}')", "catalog")
+        db.fails(
+            f"ALTER TABLE {{t}} SET TBLPROPERTIES ('secret_access_key' = '{SECRET}')", "set it on the catalog"
+        )
     )
     store.keys.clear()
     shown += [db.fails(statement) for statement in statements]

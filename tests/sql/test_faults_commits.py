@@ -117,7 +117,7 @@ def test_an_outcome_that_cannot_be_checked_says_so_and_removes_nothing(db, chang
 def test_a_commit_that_the_store_refuses_is_no_unknown_outcome(db):
     db.load(DOCUMENTS, fragments=2)
     db.proxy.inject(deny, COMMIT)
-    assert "may or may not" not in str(db.fails(INSERT.statement, "403"))
+    assert "may or may not" not in str(db.fails(INSERT.statement, "403 Forbidden"))
 
 
 @each_change

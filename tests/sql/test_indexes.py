@@ -145,7 +145,7 @@ def test_a_deferred_index_keeps_its_options(db, method, empty):
         ("CREATE INDEX i USING fts (body) WITH (stem = 'maybe')", ["'stem' must be true or false"]),
         ("CREATE INDEX i USING fts (body) WITH (language = 'Klingon')", ["German"]),
         ("CREATE INDEX i USING fts (body) WITH (num_segments = 0)", ["from 1"]),
-        ("CREATE INDEX i USING fts (body) WITH (train = false, num_segments = 2)", ["train = false"]),
+        ("CREATE INDEX i USING fts (body) WITH (train = false, num_segments = 2)", ["has no meaning"]),
         ("CREATE INDEX i USING fts (id)", ["STRING or ARRAY<STRING>"]),
         ("CREATE INDEX i USING fts (bodi)", ["did you mean 'body'"]),
         ("CREATE INDEX i USING btre (id)", ["did you mean 'btree'"]),

@@ -146,7 +146,7 @@ def test_bad_joins_are_refused(docs):
         "'body', 'questions', 'txt'": "txt is not among those of the queries: n, text",
         "'body', 'questions', 'n'": "must be STRING, not INT",
         "'vector', 'questions', 'text'": "must be an array of numbers",
-        "'body', 'unheard', 'text'": "unheard",
+        "'body', 'unheard', 'text'": "`unheard` cannot be found",
         "'body', 'questions'": "needs the argument 'query_column'",
         "'body', 'questions', 'text', 0": "from 1 to 100000",
         "'body', 'questions', 'text', 1, 'offset=1'": "unknown option 'offset'",

@@ -125,9 +125,8 @@ def test_create_insert_and_drop(db):
 
 
 def test_a_failed_create_leaves_no_table(db):
-    db.fails(
-        "CREATE TABLE {t} AS SELECT id, if(id < 5, 'ok', raise_error('boom')) AS body FROM range(10)", "boom"
-    )
+    broken = "SELECT id, if(id < 5, 'ok', raise_error(concat('bad row ', id))) AS body FROM range(6)"
+    db.fails(f"CREATE TABLE {{t}} AS {broken}", "bad row 5")
     db.fails("SELECT * FROM {t}", "TABLE_OR_VIEW_NOT_FOUND")
     db("CREATE TABLE {t} AS SELECT 1 AS id")
     assert db("SELECT * FROM {t}") == [(1,)]

@@ -277,7 +277,7 @@ def test_an_unreadable_column_fails_by_name_and_blocks_no_other(by_path):
     wide, huge = pa.array([Decimal(10**50), None], pa.decimal256(60, 0)), pa.array([2**63, 1], pa.uint64())
     lance.write_dataset(pa.table({"id": [1, 2], "wide": wide, "huge": huge}), db.path)
     db.fails("SELECT * FROM {t}", "column 'wide'")
-    db.fails("SELECT id FROM {t} WHERE wide IS NULL", "wide")
+    db.fails("SELECT id FROM {t} WHERE wide IS NULL", "column 'wide' has a stored type")
     db.fails("SELECT huge FROM {t}", "column 'huge'")
     assert db.ids("id > 0") == [1, 2]
     assert db("SELECT huge FROM {t} WHERE id = 2") == [(1,)]

@@ -212,7 +212,7 @@ def test_an_omitted_nullable_column_gets_null(by_path):
     db.frame("SELECT 'x' body, 3 id").write.format("lance").mode("append").save(db.path)
     db.frame("SELECT 4 id").write.format("lance").mode("append").saveAsTable(db.t)
     assert db.rows() == [(1, None, None), (2, None, None), (3, "x", None), (4, None, None)]
-    db.fails("INSERT INTO {t} (body) VALUES ('no id')", "id")
+    db.fails("INSERT INTO {t} (body) VALUES ('no id')", "Cannot find data for", "id")
     db.fails("INSERT INTO {t} VALUES (5)", "columns")
     with pytest.raises(Exception, match="(?i)bodi|cannot find data"):
         db.frame("SELECT 5 id, 'x' bodi").writeTo(db.t).append()

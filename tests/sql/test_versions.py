@@ -91,7 +91,7 @@ def test_tags(db):
     db("ALTER TABLE {t} CREATE TAG same AS OF TAG `V1.0`")
     db("ALTER TABLE {t} CREATE TAG IF NOT EXISTS same")
     db.fails("ALTER TABLE {t} CREATE TAG same", "exists already")
-    db.fails("ALTER TABLE {t} CREATE TAG ahead AS OF VERSION 99", "99")
+    db.fails("ALTER TABLE {t} CREATE TAG ahead AS OF VERSION 99", "99 does not exist")
     tags = db.frame("SHOW TAGS IN {t}")
     assert tags.columns == ["name", "branch", "version", "created_at", "updated_at", "manifest_size"]
     assert [(tag.name, tag.version) for tag in tags.collect()] == [("V1.0", 2), ("newest", 4), ("same", 2)]
@@ -132,7 +132,7 @@ def test_branches(db):
         db.fails(change % "{t}.branch_side", "read-only")
     db("ALTER TABLE {t} DROP BRANCH twig")
     db("ALTER TABLE {t} DROP BRANCH IF EXISTS twig")
-    db.fails("SELECT * FROM {t}.branch_twig", "twig")
+    db.fails("SELECT * FROM {t}.branch_twig", "Not found", "tree/twig")
     assert list(db.dataset().branches.list()) == ["side"]
 
 

@@ -44,12 +44,12 @@ def test_insert_overwrite_replaces_every_row(db):
 
 @pytest.mark.core
 def test_create_or_replace_is_atomic(db):
-    broken = "SELECT if(id = 9, raise_error('no good'), id) n FROM range(10)"
-    db.fails(f"CREATE OR REPLACE TABLE {{t}} USING lance AS {broken}", "no good")
+    broken = "SELECT if(id = 9, raise_error(concat('bad row ', id)), id) n FROM range(10)"
+    db.fails(f"CREATE OR REPLACE TABLE {{t}} USING lance AS {broken}", "bad row 9")
     assert not db.spark.catalog.tableExists(db.t)
     db.fails("REPLACE TABLE {t} (n INT) USING lance", "TABLE_OR_VIEW_NOT_FOUND")
     db.create(ROWS)
-    db.fails(f"CREATE OR REPLACE TABLE {{t}} USING lance AS {broken}", "no good")
+    db.fails(f"CREATE OR REPLACE TABLE {{t}} USING lance AS {broken}", "bad row 9")
     db.fails("CREATE TABLE {t} (n INT) USING lance", "ALREADY_EXISTS")
     db("CREATE TABLE IF NOT EXISTS {t} (n INT) USING lance")
     assert db.rows() == ROWS
@@ -124,10 +124,11 @@ def test_table_properties(db):
 
 
 def test_what_is_left_out_says_so(db):
-    db.fails("CREATE TABLE {t} (id INT, body STRING) USING lance PARTITIONED BY (id)", "partition")
+    partitioned = "TABLE {t} (id INT, body STRING) USING lance PARTITIONED BY (id)"
+    db.fails(f"CREATE {partitioned}", "Lancet does not partition")
     db.create(ROWS)
     db.fails("ALTER TABLE {t} ALTER COLUMN id TYPE BIGINT", "cannot change a column's type")
-    db.fails("REPLACE {t} WHERE id = 1 AS SELECT 1, 'x'", "PARSE_SYNTAX_ERROR")
+    db.fails(f"REPLACE {partitioned}", "Lancet does not partition")
     assert db.rows() == ROWS
 
 
