@@ -5,7 +5,7 @@ import struct
 import sys
 import zipfile
 
-TEXT, LONG, DOUBLE, CLASS = 1, 5, 6, 7
+TEXT, LONG, DOUBLE, CLASS, METHOD, INTERFACE_METHOD = 1, 5, 6, 7, 10, 11
 CONSTANT_BYTES = {3: 4, 4: 4, 5: 8, 6: 8, 7: 2, 8: 2, 9: 4, 10: 4, 11: 4, 12: 4, 15: 3, 16: 2, 18: 4}
 PUBLIC_ABSTRACT = 0x0401
 # What Spark documents for applications and data sources.
@@ -31,6 +31,17 @@ def constants(data):
         pool[index], at = (kind, data[start : start + size]), start + size
         index += 2 if kind in (LONG, DOUBLE) else 1
     return pool, at
+
+
+def calls(data):
+    """The methods that a class calls, each as `java/lang/Class.getName`."""
+    pool, _ = constants(data)
+
+    def name(index):
+        return pool[number(pool[index][1], 0)][1].decode()
+
+    methods = [value for kind, value in pool.values() if kind in (METHOD, INTERFACE_METHOD)]
+    return {f"{name(number(method, 0))}.{name(number(method, 2))}" for method in methods}
 
 
 def with_abstract_method(interface, name, descriptor):

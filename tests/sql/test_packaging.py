@@ -1,4 +1,4 @@
-"""The jar that `make install` gives, used as a cluster would use it: with nothing from the checkout."""
+"""The jar's packages, and the installed jar used as a cluster would: with nothing from the checkout."""
 
 import contextlib
 import os
@@ -8,10 +8,9 @@ import time
 from pathlib import Path
 from xml.etree import ElementTree
 
+import classfiles
 import pytest
 from submit import JAR, command, environment, main_job, run, submit
-
-pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[2]
 VERSION = ElementTree.parse(CHECKOUT / "pom.xml").findtext("{*}version")
@@ -21,6 +20,38 @@ STATEMENTS = [
     "SELECT concat('best ', id) FROM lance.docs WHERE lance_match(body, 'fox') ORDER BY _score DESC LIMIT 1",
     "SELECT concat('found ', count(*)) FROM lance.docs WHERE lance_match(body, 'fox')",
 ]
+# Each may use those before it. The last holds the entry points.
+LAYERS = ["compat", "expressions", "analysis", "optimizer", "execution", "parser", ""]
+CATALYST = re.compile(r"io/lancet/spark/catalyst/\w+/(?:(\w+)/)?")
+# Structural types compile to `java.lang.reflect`. The last line reaches Spark's case classes unnamed.
+REFLECTION = re.compile(
+    r"(java/lang/reflect|scala/reflect/(api|runtime))/.*|java/lang/invoke/MethodHandle.*|.*\.loadClass"
+    r"|java/lang/Class\.(forName|newInstance|get(Declared)?(Constructor|Field|Method)s?)"
+    r"|.*\.makeCopy|(?!io/lancet/).*\.product(Element|Prefix)"
+)
+
+
+def test_reflection_stays_in_compat():
+    reflecting = {
+        name.removeprefix("io/lancet/spark/"): found
+        for name, data in classfiles.classes(JAR).items()
+        if name.startswith("io/lancet/spark/") and "/compat/" not in name
+        if (found := sorted(filter(REFLECTION.fullmatch, classfiles.calls(data))))
+    }
+    # One loads the Scala side. The other watches Spark's scheduler, which needs no Scala.
+    del reflecting["Bridge.class"], reflecting["Cancellations.class"]
+    assert reflecting == {}
+
+
+def test_the_catalyst_packages_use_each_other_one_way():
+    uses = {
+        (name, own[1] or "", used)
+        for name, data in classfiles.classes(JAR).items()
+        if (own := CATALYST.match(name))
+        for used in CATALYST.findall(data.decode("latin-1"))
+    }
+    assert {own for _, own, _ in uses} == set(LAYERS)
+    assert [(name, used) for name, own, used in uses if LAYERS.index(used) > LAYERS.index(own)] == []
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +92,7 @@ def shipped(repository, tmp_path):
     assert list(copies.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_packages_resolves_it_from_a_repository_with_nothing_else(repository, shipped, tmp_path):
     (tmp_path / "ivy.xml").write_text(
         '<ivysettings><settings defaultResolver="only"/><resolvers>'
@@ -77,6 +109,7 @@ def test_packages_resolves_it_from_a_repository_with_nothing_else(repository, sh
     assert "1 artifacts copied" in submit(main_job, tmp_path, shipped | settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", ["spark-sql", "pyspark"])
 def test_the_shells(shipped, tmp_path, shell):
     lines = [f"{text};" if shell == "spark-sql" else f"spark.sql({text!r}).show()" for text in STATEMENTS]
@@ -106,6 +139,7 @@ def daemon(folder, name, arguments, ready):
         process.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ours_first", ["false", "true"])
 def test_a_standalone_cluster(shipped, tmp_path, ours_first):
     with (
