@@ -74,7 +74,7 @@ def test_the_docs_list_every_setting_with_its_default(db):
     db.create([(1, "fox")])
     db.set(PREFIX + "unknown", "1")
     accepted = re.search(r"The options are ([\w., ]+)", str(db.fails("SELECT * FROM {t}")))[1].split(", ")
-    code, jvm = rust_options("settings.rs"), jvm_sources()
+    code, jvm = rust_options("base/settings.rs"), jvm_sources()
     assert set(docs) == set(accepted) == set(code)
     assert_defaults(docs, code)
     # The library would refuse a key that only the JVM knows.

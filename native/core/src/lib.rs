@@ -3,32 +3,26 @@
 //! An engine talks to it through [`call`]. `docs/architecture.md` has the map.
 #![recursion_limit = "256"]
 
-mod cache;
+mod analysis;
+mod base;
 pub mod call;
-mod cancel;
 mod catalog;
-mod error;
 mod function;
 pub mod index;
 mod join;
 mod maintenance;
-mod memory;
-mod metrics;
 mod nearest;
-mod open_files;
-mod options;
 mod remote;
-mod runtime;
 mod scan;
 pub mod search;
-mod settings;
+mod segment;
 mod sql;
 mod table;
 pub mod types;
 mod write;
 
-pub use error::{Error, Result};
-pub use runtime::lance_limit;
+pub use base::error::{Error, Result};
+pub use base::runtime::lance_limit;
 pub use scan::TableSearch;
 
 /// The messages of `proto/`.

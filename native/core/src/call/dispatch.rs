@@ -3,13 +3,15 @@
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 
-use super::{Port, scans};
-use crate::error::required;
+use super::scans;
+use crate::base::error::required;
+use crate::base::port::Port;
+use crate::base::runtime;
 use crate::proto::reply::Kind as Reply;
 use crate::proto::request::Kind;
-use crate::proto::{Empty, Request, Status};
+use crate::proto::{Empty, Request, Status, analyse_row};
 use crate::{
-    Error, Result, catalog, function, index, join, maintenance, remote, runtime, scan, search, sql, table,
+    Error, Result, analysis, catalog, function, index, join, maintenance, remote, scan, search, sql, table,
     write,
 };
 
@@ -19,11 +21,18 @@ fn done((): ()) -> Reply {
 
 pub fn immediate(request: Request) -> Result<Reply> {
     match required(request.kind)? {
-        Kind::Configure(request) => runtime::configure(&request).map(done),
+        Kind::Configure(request) => {
+            table::storage::consult(&catalog::Origins);
+            runtime::configure(&request).map(done)
+        }
         Kind::ParseStatement(text) => Ok(sql::recognise(&text).map_or(done(()), Reply::Statement)),
         Kind::CheckSearch(search) => search::check(&search).map(Reply::SearchTraits),
         Kind::MatchRow(request) => search::match_row(request).map(Reply::Value),
-        Kind::AnalyseRow(request) => search::analyse_row(&request).map(Reply::Value),
+        Kind::AnalyseRow(request) => match request.kind() {
+            analyse_row::Kind::Highlight => search::highlight(&request).map(Reply::Value),
+            analyse_row::Kind::Tokenize => analysis::tokenize(&request).map(Reply::Value),
+            analyse_row::Kind::Unspecified => required(None),
+        },
         Kind::CanCountGroups(spec) => scans::can_count_groups(&spec).map(Reply::Value),
         Kind::Status(_) => Ok(Reply::Status(Status {
             open_calls: super::open_calls(),
@@ -42,7 +51,7 @@ pub fn run(request: Request, port: &Port) -> BoxFuture<'_, Result<Reply>> {
         Kind::DropNamespace(request) => catalog::drop_namespace(request).map_ok(done).boxed(),
         Kind::ListTables(name) => catalog::list_tables(name).map_ok(Reply::Names).boxed(),
         Kind::LoadTable(request) => catalog::load_table(request).map_ok(Reply::Table).boxed(),
-        Kind::RefreshTable(table) => table::refresh(table).map_ok(Reply::TableRef).boxed(),
+        Kind::RefreshTable(table) => catalog::refresh(table).map_ok(Reply::TableRef).boxed(),
         Kind::ResolveRead(request) => catalog::resolve_read(request).map_ok(Reply::TableRef).boxed(),
         Kind::DropTable(request) => catalog::drop_table(request).map_ok(done).boxed(),
         Kind::RenameTable(request) => catalog::rename_table(request).map_ok(done).boxed(),

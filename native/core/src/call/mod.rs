@@ -1,7 +1,6 @@
 //! The boundary. A call is started, polled with a time-out, fed, and closed by a checked handle.
 
 mod dispatch;
-mod port;
 mod scans;
 
 use std::collections::HashMap;
@@ -19,11 +18,11 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
-pub(crate) use self::port::{Event, Port, Route, Task};
-use crate::cancel::{Token, blocking};
-use crate::metrics::Metrics;
+use crate::base::cancel::{Token, blocking};
+use crate::base::metrics::Metrics;
+use crate::base::port::{Event, Port};
+use crate::base::runtime::runtime;
 use crate::proto::{Reply, Request, reply, request};
-use crate::runtime::runtime;
 use crate::{Error, Result};
 
 struct Call {
@@ -68,7 +67,7 @@ async fn answer(request: Request, port: &Port) -> Result<reply::Kind> {
 
 pub fn start(request: &[u8]) -> Result<u64> {
     let request = Request::decode(request)?;
-    let (port, input, events) = Port::open();
+    let (port, input, events) = Port::open(dispatch::run);
     let metrics = port.metrics.clone();
     let token = Token::default();
     let work = runtime()?.tokio.spawn(token.clone().over(async move {

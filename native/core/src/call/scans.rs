@@ -1,7 +1,7 @@
 //! Chooses who answers a scan: the server of its catalog, or this library.
 
-use super::Port;
-use crate::error::required;
+use crate::base::error::required;
+use crate::base::port::Port;
 use crate::proto::{Prepared, ReadScan, ScanPlan, ScanSpec, Value, value};
 use crate::scan::{self, Scan};
 use crate::{Result, remote};

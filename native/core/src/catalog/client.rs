@@ -12,7 +12,7 @@ use lance_namespace::models::*;
 
 use super::directory::Directory;
 use super::names::Object;
-use crate::error::{Kind, MAY_HAVE_BEEN_APPLIED};
+use crate::base::error::{Kind, MAY_HAVE_BEEN_APPLIED};
 use crate::{Error, Result};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);

@@ -12,11 +12,11 @@ use object_store::path::Path;
 use super::names::Object;
 use super::options::Layout;
 use crate::Result;
-use crate::cache::{Key, Weigh};
-use crate::error::{Kind, required};
-use crate::metrics::Metrics;
+use crate::base::cache::{Key, Weigh};
+use crate::base::error::{Kind, required};
+use crate::base::metrics::Metrics;
+use crate::base::runtime::{overlapped, runtime};
 use crate::proto::TableRef;
-use crate::runtime::{overlapped, runtime};
 use crate::table::storage::{files, location};
 use crate::table::{Snapshot, storage};
 
@@ -86,7 +86,7 @@ impl Directory {
     async fn entries(&self) -> Result<Arc<Entries>> {
         let Some(manifest) = self.manifest().await? else { return Ok(Arc::default()) };
         let read = || async {
-            let mut scanner = manifest.dataset.scan();
+            let mut scanner = manifest.scanner();
             scanner.project(&["object_id", "object_type", "location"])?;
             let mut entries = Vec::new();
             let mut batches = scanner.try_into_stream().await?;

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::locate;
-use crate::error::{Kind, required};
-use crate::options::Options;
+use super::{locate, unreachable};
+use crate::base::error::{Kind, required};
+use crate::base::options::Options;
 use crate::proto::{LoadTable, Name, TableInfo, TableRef};
 use crate::table::{Snapshot, storage};
-use crate::{Error, Result, remote};
+use crate::{Error, Result};
 
 const BRANCH_PREFIX: &str = "branch_";
 
@@ -42,10 +42,10 @@ pub async fn load_table(request: LoadTable) -> Result<TableInfo> {
     }
     table.branch = branch.or(table.branch);
     table.historical = version.is_some() || request.timestamp_micros.is_some() || table.branch.is_some();
-    let latest = match remote::open(&table).await {
+    let latest = match unreachable::open(&table).await {
         Err(cause) if request.timestamp_micros.is_none() => {
             table.place = storage::printable(&table.uri);
-            return Box::pin(remote::describe(&name, table, version.as_deref(), cause)).await;
+            return Box::pin(unreachable::describe(&name, table, version.as_deref(), cause)).await;
         }
         opened => opened?,
     };
@@ -61,12 +61,12 @@ async fn at_version(latest: &Snapshot, table: &TableRef, version: &str) -> Resul
     let at =
         |version, branch| async move { Snapshot::open(&TableRef { version, branch, ..table.clone() }).await };
     let Ok(number) = version.parse::<i64>() else {
-        let tag = latest.dataset.tags().get(version).await?;
+        let tag = latest.tags().get(version).await?;
         return at(tag.version, tag.branch).await;
     };
     // Other Lance tools can name a tag by digits. One that is no version's number is reachable.
     if !(1..=latest.version() as i64).contains(&number)
-        && let Ok(tag) = latest.dataset.tags().get(version).await
+        && let Ok(tag) = latest.tags().get(version).await
     {
         return at(tag.version, tag.branch).await;
     }
@@ -77,7 +77,7 @@ async fn at_version(latest: &Snapshot, table: &TableRef, version: &str) -> Resul
 }
 
 async fn at_time(latest: &Snapshot, table: &TableRef, micros: i64) -> Result<Arc<Snapshot>> {
-    let versions = latest.dataset.versions().await?;
+    let versions = latest.versions().await?;
     let then = versions
         .iter()
         .filter(|version| version.timestamp.timestamp_micros() <= micros)

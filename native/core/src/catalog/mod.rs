@@ -8,8 +8,11 @@ mod load;
 mod names;
 mod namespace;
 mod options;
+mod origins;
 mod resolve;
+mod server;
 mod tables;
+mod unreachable;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -22,10 +25,13 @@ pub use self::load::load_table;
 use self::names::Object;
 use self::namespace::DEFAULT;
 pub use self::namespace::Namespace;
+pub use self::origins::Origins;
 pub use self::resolve::{as_pinned, own_options, require_named, require_same_place, resolve, resolve_read};
+pub use self::server::{Server, measures};
 pub use self::tables::{drop_table, locate, path_of, rename_table};
-use crate::cache::Key;
-use crate::error::{Kind, required};
+pub use self::unreachable::{indexed_columns, refresh};
+use crate::base::cache::Key;
+use crate::base::error::{Kind, required};
 use crate::proto::{CreateNamespace, Drop, Name, Names, Properties};
 use crate::{Error, Result};
 

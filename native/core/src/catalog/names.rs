@@ -4,7 +4,7 @@ use lance_namespace::models::{ListNamespacesRequest, ListTablesRequest};
 
 use super::all_pages;
 use super::client::{Client, Hitch, Length, hitch};
-use crate::error::Kind;
+use crate::base::error::Kind;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Namespace;
 use super::client::Patience;
-use crate::options::{Options, nearest};
+use crate::base::options::{Options, nearest};
+use crate::base::settings::CACHE_ADVICE;
 use crate::proto::Catalog;
-use crate::settings::CACHE_ADVICE;
 use crate::table::storage::settings::{self, COMMON_KEYS};
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS};
 use crate::{Error, Result};

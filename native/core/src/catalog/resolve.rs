@@ -1,12 +1,12 @@
 //! From a table as a plan knows it, which may be long ago, to the version that a statement works on.
 
-use super::{Namespace, load_table, locate};
-use crate::error::{Kind, required};
-use crate::options::Options;
+use super::{Namespace, load_table, locate, unreachable};
+use crate::base::error::{Kind, required};
+use crate::base::options::Options;
 use crate::proto::{Field, LoadTable, Name, ResolveTable, TableRef};
 use crate::table::storage::settings::COMMON_KEYS;
 use crate::table::{Snapshot, place};
-use crate::{Error, Result, remote};
+use crate::{Error, Result};
 
 /// What a scan understands or refuses itself, and `catalog`, which only says where a path's options are.
 const READ_OPTIONS: [&str; 16] = [
@@ -60,13 +60,13 @@ pub async fn resolve(request: &ResolveTable) -> Result<TableRef> {
     let table = if loaded.historical {
         loaded.clone()
     } else if loaded.no_access.is_some() {
-        as_pinned(remote::refresh(loaded.clone()).await?, &request.pinned)
+        as_pinned(unreachable::refresh(loaded.clone()).await?, &request.pinned)
     } else {
         let load = LoadTable { name: Some(request.name_with_options()?), ..LoadTable::default() };
         as_pinned(required(load_table(load).await?.table)?, &request.pinned)
     };
     let fields = match table.no_access {
-        Some(_) => remote::fields(&table).await?,
+        Some(_) => unreachable::fields(&table).await?,
         None => Snapshot::open(&table).await?.fields.clone(),
     };
     require_fit(&request.fields, &fields)?;

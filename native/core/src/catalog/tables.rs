@@ -11,14 +11,13 @@ use super::directory::Directory;
 use super::names::Object;
 use super::namespace::no_table;
 use super::{Namespace, turn};
-use crate::cache::{Key, Weigh};
-use crate::error::{Kind, required};
-use crate::maintenance::DROPPED_REFS;
-use crate::metrics::Metrics;
+use crate::base::cache::{Key, Weigh};
+use crate::base::error::{Kind, required};
+use crate::base::metrics::Metrics;
+use crate::base::runtime::runtime;
 use crate::proto::{Drop, Name, RenameTable, TableRef};
-use crate::runtime::runtime;
 use crate::table::storage::{files, location, settings};
-use crate::table::{Snapshot, storage};
+use crate::table::{DROPPED_REFS, Snapshot, storage};
 use crate::{Error, Result};
 
 /// A last part with a slash is a path, whatever the current namespace is.

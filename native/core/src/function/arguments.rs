@@ -3,7 +3,7 @@
 use lance_core::datatypes::parse_field_path;
 use serde_json::Value as Json;
 
-use crate::options::Options;
+use crate::base::options::Options;
 use crate::proto::call_function::Argument;
 use crate::proto::{Field, Value, value};
 use crate::table::Column;

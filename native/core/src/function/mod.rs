@@ -3,16 +3,16 @@
 mod arguments;
 
 use self::arguments::{as_options, column, names, path};
+use crate::base::error::required;
+use crate::base::options::Options;
 use crate::catalog::{load_table, path_of};
-use crate::error::required;
 use crate::nearest::{Nearest, take_nearest};
-use crate::options::Options;
 use crate::proto::{
     self, BoundCall, CallFunction, CheckWords, ColumnPath, FindAnalyser, LoadTable, Search, SearchColumn,
     TableInfo, TableRef,
 };
 use crate::table::{Column, DISTANCE, SCORE, Snapshot};
-use crate::{Error, Result, remote, search};
+use crate::{Error, Result, analysis, catalog, search};
 
 const DEFAULT_K: u32 = 10;
 const DEFAULT_RRF_K: f64 = 60.0;
@@ -61,7 +61,7 @@ pub async fn bind(request: CallFunction) -> Result<BoundCall> {
     let info = load_table(load).await?;
     let parts = if path_of(&table).is_some() { std::slice::from_ref(&info.location) } else { &table.parts };
     let parts = table.catalog.iter().map(|catalog| &catalog.name).chain(parts);
-    let sql_name = parts.map(|part| search::identifier(part)).collect::<Vec<_>>().join(".");
+    let sql_name = parts.map(|part| analysis::identifier(part)).collect::<Vec<_>>().join(".");
     let mut call = Call { options, nulls, name: sql_name, table: required(info.table.clone())?, info };
     let bound = call.bind(function).await.map_err(|error| match error.message.starts_with(name) {
         true => error,
@@ -156,7 +156,7 @@ impl Call {
         let columns: Result<Vec<_>> = match names {
             Some(names) => names.iter().map(|name| column(fields, name)).collect(),
             None if self.table.no_access.is_some() => {
-                remote::indexed_columns(&self.table).await?.iter().map(|name| column(fields, name)).collect()
+                catalog::indexed_columns(&self.table).await?.iter().map(|name| column(fields, name)).collect()
             }
             None => {
                 let paths = search::indexed_columns(&*Snapshot::open(&self.table).await?).await?;

@@ -1,29 +1,18 @@
 //! Builds segments. Every attempt writes under a new UUID, so a retried task harms nothing.
 
-use std::sync::Arc;
-
-use lance::dataset::index::LanceIndexStoreExt;
-use lance::index::{DatasetIndexExt, IndexParams};
-use lance_index::scalar::ScalarIndexParams;
-use lance_index::scalar::inverted::METADATA_FILE;
-use lance_index::scalar::inverted::builder::{
-    FinalizeOptions, is_staged_path, merge_index_files_with_options,
-};
-use lance_index::scalar::lance_format::LanceIndexStore;
-use lance_table::format::{IndexMetadata, list_index_files_with_sizes, pb};
+use lance_table::format::{IndexMetadata, pb};
 use prost::Message;
 
-use super::Method;
-use super::definition::Definition;
-use super::vector::Model;
-use crate::call::{Port, Route, Task};
-use crate::error::required;
-use crate::memory::Reservation;
+use crate::base::error::required;
+use crate::base::memory::Reservation;
+use crate::base::port::{Port, Route, Task};
+use crate::base::runtime::runtime;
 use crate::proto::{SegmentTask, request};
-use crate::runtime::runtime;
-use crate::search::Segment;
+use crate::segment::Segment;
+use crate::table::indexes::vector::Model;
+use crate::table::indexes::{Definition, Method};
 use crate::table::{Snapshot, damage};
-use crate::{Error, Result, replies};
+use crate::{Result, replies};
 
 /// One segment to make.
 pub struct Piece {
@@ -91,7 +80,7 @@ pub async fn build_segment(task: SegmentTask, port: &Port) -> Result<Vec<u8>> {
     let segment = match mergeable {
         true => {
             let _held = share_of_memory()?;
-            Box::pin(snapshot.dataset.merge_existing_index_segments(sources)).await?
+            snapshot.merge_segments(sources).await?
         }
         false => {
             let model = Model { centroids: task.centroids, codebook: task.codebook };
@@ -116,12 +105,6 @@ fn share_of_memory() -> Result<Reservation> {
     Ok(held)
 }
 
-/// What Lance's full-text builder needed for one row, if that is why it gave up. Only the message tells.
-fn row_bytes(error: &Error) -> Option<u64> {
-    let (_, sizes) = error.message.split_once("exceeds worker memory limit: ")?;
-    sizes.split(' ').next()?.parse().ok()
-}
-
 /// With no fragments, a deferred segment: it covers nothing and keeps the options.
 pub async fn from_data(
     snapshot: &Snapshot,
@@ -133,8 +116,8 @@ pub async fn from_data(
     let mut partition_mib = (runtime()?.build_bytes() >> 21).max(16);
     let mut held = share_of_memory()?;
     loop {
-        let built = Box::pin(build(snapshot, definition, model, fragments.clone(), partition_mib)).await;
-        match built.as_ref().err().and_then(row_bytes) {
+        let built = Box::pin(definition.build(snapshot, model, fragments.clone(), partition_mib)).await;
+        match built.as_ref().err().and_then(Definition::row_bytes) {
             Some(bytes) if bytes >> 20 >= partition_mib => {
                 held.grow_to(
                     (bytes + bytes / 4) as usize,
@@ -145,57 +128,4 @@ pub async fn from_data(
             _ => return built,
         }
     }
-}
-
-async fn build(
-    snapshot: &Snapshot,
-    definition: &Definition,
-    model: &Model,
-    fragments: Option<Vec<u32>>,
-    partition_mib: u64,
-) -> Result<IndexMetadata> {
-    let method = definition.method;
-    let params: Box<dyn IndexParams> = match method {
-        Method::FullText => Box::new(definition.full_text()?.num_workers(1).memory_limit_mb(partition_mib)),
-        _ if method.is_vector() => Box::new(definition.vector_params(snapshot, model)?),
-        _ => Box::new(
-            ScalarIndexParams::for_builtin(method.index_type().try_into()?).with_params(&definition.params),
-        ),
-    };
-    let mut dataset = match &fragments {
-        Some(fragments) if !method.is_vector() => snapshot.for_build(fragments, definition.field_id).await?,
-        _ => snapshot.dataset.as_ref().clone(),
-    };
-    let column = definition.column(snapshot)?;
-    let columns = [column.as_str()];
-    // The commit names it. An unused name keeps Lance from comparing it with the index it replaces.
-    let builder = dataset
-        .create_index_builder(&columns, method.index_type(), params.as_ref())
-        .name(uuid::Uuid::new_v4().to_string());
-    let mut builder = match fragments {
-        Some(fragments) => builder.fragments(fragments),
-        None => builder.train(false),
-    };
-    let segment = builder.execute_uncommitted().await?;
-    if method == Method::FullText { finalised(snapshot, segment).await } else { Ok(segment) }
-}
-
-/// Lance stages a full-text segment's files, and would otherwise move them on the driver.
-async fn finalised(snapshot: &Snapshot, segment: IndexMetadata) -> Result<IndexMetadata> {
-    let store = snapshot.dataset.object_store(None).await?;
-    let folder = snapshot.dataset.indices_dir().join(segment.uuid.to_string());
-    if !store.exists(&folder.clone().join(METADATA_FILE)).await? {
-        let files = Arc::new(LanceIndexStore::from_dataset_for_new(&snapshot.dataset, &segment.uuid)?);
-        Box::pin(merge_index_files_with_options(
-            &store,
-            &folder,
-            files,
-            FinalizeOptions::copy_only(),
-            lance_index::progress::noop_progress(),
-        ))
-        .await?;
-    }
-    let mut files = list_index_files_with_sizes(&store, &folder).await?;
-    files.retain(|file| !is_staged_path(&file.path));
-    Ok(IndexMetadata { files: Some(files), ..segment })
 }

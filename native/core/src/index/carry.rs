@@ -11,10 +11,10 @@ use roaring::RoaringBitmap;
 
 use super::Index;
 use super::build::from_data;
-use super::definition::Definition;
-use super::vector::Model;
 use crate::Result;
 use crate::table::Snapshot;
+use crate::table::indexes::Definition;
+use crate::table::indexes::vector::Model;
 
 /// Each index of `replaced` whose column is in `schema` too, as a deferred one.
 pub fn definitions(
@@ -25,7 +25,7 @@ pub fn definitions(
         let mut segments = Vec::new();
         for index in Index::all(&replaced).await? {
             let first = &index.segments[0];
-            let fields = first.fields.iter().map(|id| successor(replaced.dataset.schema(), *id, &schema));
+            let fields = first.fields.iter().map(|id| successor(replaced.schema(), *id, &schema));
             let Some(fields) = fields.collect() else { continue };
             let deferred =
                 async { from_data(&replaced, &Definition::of(&index).await?, &Model::default(), None).await };

@@ -10,11 +10,12 @@ use lance::dataset::transaction::Operation;
 use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 
-use super::definition::{Definition, refuse_rival};
-use super::legacy::predates_sound_coverage;
-use super::{Index, covered};
-use crate::error::required;
+use super::Index;
+use super::definition::refuse_rival;
+use crate::base::error::required;
+use crate::segment::{covered, predates_sound_coverage};
 use crate::table::history::operations_since;
+use crate::table::indexes::Definition;
 use crate::table::{Isolation, Snapshot, Transaction, on_latest};
 use crate::{Error, Result};
 
@@ -121,12 +122,11 @@ impl Change<'_> {
     /// The built segments, covering only fragments whose indexed values are still what was read.
     fn still_valid(&self, latest: &Snapshot) -> Result<Vec<IndexMetadata>> {
         let base = &self.base.snapshot;
-        let ids = base.dataset.schema().project_by_ids(&[self.definition.field_id], true).field_ids();
+        let ids = base.schema().project_by_ids(&[self.definition.field_id], true).field_ids();
         let leaves: Vec<_> = ids
             .into_iter()
             .filter(|id| {
-                base.dataset
-                    .schema()
+                base.schema()
                     .field_by_id(*id)
                     .is_some_and(|field| field.children.is_empty() || *id == self.definition.field_id)
             })

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::build::{Piece, build_all, from_data};
 use super::commit::{Achieved, Change, swap_segments};
-use super::definition::{Definition, refuse_rival};
-use super::vector::Model;
-use super::{Index, Method, balance, live_rows};
-use crate::call::Port;
-use crate::error::{Kind, required};
-use crate::options::Options;
-use crate::settings::Settings;
+use super::definition::refuse_rival;
+use super::options::take_params;
+use super::{Index, balance, live_rows};
+use crate::base::error::{Kind, required};
+use crate::base::options::Options;
+use crate::base::port::Port;
+use crate::base::settings::Settings;
+use crate::table::indexes::vector::Model;
+use crate::table::indexes::{Definition, Method};
 use crate::table::{Column, Snapshot, on_latest};
 use crate::{Error, Result};
 
@@ -57,7 +59,7 @@ pub async fn create(
     if by_range {
         count = Some((snapshot.live_rows() as usize).div_ceil(rows_per_range.unwrap_or(ROWS_PER_RANGE)));
     }
-    let params = method.params(&mut options)?;
+    let params = take_params(method, &mut options)?;
     options.finish()?;
     let definition = Definition::new(snapshot, method, &Column::resolve(snapshot, &request.column)?, params)?;
     let name = request.name.to_lowercase();

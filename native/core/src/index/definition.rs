@@ -1,29 +1,16 @@
-//! What an index is, apart from its segments: its method, its column and its build options.
+//! Makes an index's definition from a statement, or from the index.
 
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
-use lance::index::DatasetIndexInternalExt;
-use lance::index::scalar::load_segment_params;
-use lance_index::metrics::NoOpMetricsCollector;
-use lance_index::registry::IndexPluginRegistry;
-use lance_index::scalar::inverted::InvertedIndexParams;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::method::Params;
-use super::{Index, Method, vector};
-use crate::error::{Kind, required};
-use crate::search::{Analyser, complete, stop_list};
+use super::Index;
+use crate::analysis::{Analyser, complete, stop_list};
+use crate::base::error::{Kind, required};
+use crate::table::indexes::{Definition, Method, Params, TextOptions, indexes_list_elements, vector};
 use crate::table::{Column, Snapshot};
 use crate::{Error, Result};
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Definition {
-    pub method: Method,
-    pub field_id: i32,
-    pub params: Params,
-}
 
 impl Definition {
     /// Checks the column and the options, so that no task starts on a build that cannot work.
@@ -32,7 +19,7 @@ impl Definition {
             Error::invalid(format!("cannot index '{column}' with {}: {problem}", method.name()))
         };
         let field_id = column.id.ok_or_else(|| refuse(&"it is a metadata column"))?;
-        let stored = Field::from(required(snapshot.dataset.schema().field_by_id(field_id))?);
+        let stored = Field::from(required(snapshot.schema().field_by_id(field_id))?);
         let mut definition = Self { method, field_id, params };
         match method {
             Method::FullText if !column.is_text() || lance_arrow::json::is_json_field(&stored) => {
@@ -43,7 +30,7 @@ impl Definition {
                     Kind::Unsupported => error,
                     _ => refuse(&error),
                 })?;
-                Analyser::of(&definition.full_text()?)?;
+                Analyser::of(&TextOptions::of(&definition.params)?)?;
             }
             Method::RTree
                 if !stored.extension_type_name().is_some_and(|name| name.starts_with("geoarrow")) =>
@@ -53,14 +40,7 @@ impl Definition {
             _ if method.is_vector() => {
                 vector::check(&stored, &mut definition).map_err(|error| refuse(&error))?
             }
-            _ => {
-                let plugins = IndexPluginRegistry::with_default_plugins();
-                let trainer =
-                    required(plugins.get_plugin_by_name(&method.name().replace('_', ""))?.basic_trainer())?;
-                trainer
-                    .new_training_request(&definition.json(), &stored)
-                    .map_err(|error| refuse(&Error::from(error)))?;
-            }
+            _ => definition.check_scalar(&stored).map_err(|error| refuse(&error))?,
         }
         Ok(definition)
     }
@@ -79,35 +59,15 @@ impl Definition {
             .filter(|_| index.segments.iter().all(|segment| segment.fragment_bitmap.is_some()));
         let method = method.ok_or_else(|| rebuild("is of a legacy or unknown kind"))?;
         let mut definition = Self { method, field_id, params: Params::new() };
-        let dataset = &index.snapshot.dataset;
-        match method {
-            Method::FullText => {
-                // Searches take the analyser of the first segment in the manifest, so builds do too.
-                let first =
-                    lance::index::DatasetIndexExt::load_indices_by_name(&**dataset, &index.name).await?;
-                let first = required(first.first())?;
-                if crate::search::indexes_list_elements(first) {
-                    return Err(rebuild("takes each element of a list as a document"));
-                }
-                definition.params = serde_json::from_value(serde_json::to_value(
-                    load_segment_params(dataset, first).await?,
-                )?)?;
-            }
-            Method::Bitmap | Method::NGram | Method::LabelList => {}
-            _ if method.is_vector() => definition.params = vector::params_of(segment)?,
-            _ => {
-                let opened = dataset
-                    .open_scalar_index(
-                        &definition.column(&index.snapshot)?,
-                        &segment.uuid,
-                        &NoOpMetricsCollector,
-                    )
-                    .await?;
-                definition.params =
-                    serde_json::from_str(opened.derive_index_params()?.params.as_deref().unwrap_or("{}"))?;
-                definition.params.retain(|_, value| !value.is_null());
+        let (all, mut source) = (index.snapshot.segments().await?, segment);
+        if method == Method::FullText {
+            // Searches take the analyser of the first segment in the manifest, so builds do too.
+            source = required(all.iter().find(|first| first.name == index.name))?;
+            if indexes_list_elements(source) {
+                return Err(rebuild("takes each element of a list as a document"));
             }
         }
+        definition.params = definition.params_of(&index.snapshot, source).await?;
         Ok(definition)
     }
 
@@ -122,23 +82,6 @@ impl Definition {
                 _ => false,
             }
     }
-
-    /// The column's path as Lance takes it.
-    pub fn column(&self, snapshot: &Snapshot) -> Result<String> {
-        snapshot
-            .dataset
-            .schema()
-            .field_path(self.field_id)
-            .map_err(|_| Error::conflict("the indexed column was dropped or replaced; nothing was committed"))
-    }
-
-    pub fn json(&self) -> String {
-        Value::Object(self.params.clone()).to_string()
-    }
-
-    pub fn full_text(&self) -> Result<InvertedIndexParams> {
-        Ok(serde_json::from_str(&self.json())?)
-    }
 }
 
 /// Refuses a second analyser for one column. Searches use one index, and which that is changes
@@ -147,15 +90,15 @@ pub async fn refuse_rival(snapshot: &Arc<Snapshot>, name: &str, definition: &Def
     if definition.method != Method::FullText {
         return Ok(());
     }
-    let analyser = Analyser::of(&definition.full_text()?)?;
+    let analyser = Analyser::of(&TextOptions::of(&definition.params)?)?;
     for index in Index::all(snapshot).await? {
         let first = required(index.segments.first())?;
         let is_rival = index.name.to_lowercase() != name.to_lowercase()
             && first.keyed_field() == Some(definition.field_id)
             && Method::of(first) == Some(Method::FullText)
-            && !crate::search::indexes_list_elements(first);
+            && !indexes_list_elements(first);
         if is_rival
-            && Analyser::of(&load_segment_params(&snapshot.dataset, first).await?).ok().map(|own| own.key)
+            && Analyser::of(&TextOptions::of_segment(snapshot, first).await?).ok().map(|own| own.key)
                 != Some(analyser.key)
         {
             return Err(Error::invalid(format!(

@@ -6,29 +6,24 @@ pub(crate) mod carry;
 mod commit;
 mod create;
 mod definition;
-mod legacy;
-mod method;
+mod options;
 mod refresh;
 mod show;
 mod stale;
-mod vector;
 
 use std::sync::Arc;
 
-use lance::index::DatasetIndexExt;
 use lance_table::format::IndexMetadata;
 use lance_table::system_index::is_system_index;
 
 pub use self::balance::balance;
 pub(crate) use self::build::build_segment;
 pub(crate) use self::create::{CreateIndex, create, drop_index};
-pub(crate) use self::legacy::{is_outdated, require_movable, trusted_segments};
-pub(crate) use self::method::{Method, Params};
 pub(crate) use self::refresh::{merge_segments, optimize, refresh};
-pub(crate) use self::show::{percent, show};
+pub(crate) use self::show::show;
 pub(crate) use self::stale::inspect_segment;
-pub(crate) use self::vector::distance_of;
-use crate::options::nearest;
+use crate::base::options::nearest;
+use crate::segment::covered;
 use crate::table::Snapshot;
 use crate::{Error, Result};
 
@@ -43,14 +38,8 @@ pub(crate) struct Index {
 impl Index {
     /// The user's indexes, by name.
     pub async fn all(snapshot: &Arc<Snapshot>) -> Result<Vec<Self>> {
-        let mut segments: Vec<_> = snapshot
-            .dataset
-            .load_indices()
-            .await?
-            .iter()
-            .filter(|segment| !is_system_index(segment))
-            .cloned()
-            .collect();
+        let mut segments: Vec<_> =
+            snapshot.segments().await?.iter().filter(|segment| !is_system_index(segment)).cloned().collect();
         segments.sort_by_cached_key(|segment| {
             (segment.name.clone(), covered(snapshot, segment).first().copied())
         });
@@ -98,11 +87,6 @@ impl Index {
             self.segments.iter().flat_map(|segment| segment.fragment_bitmap.iter().flatten()).collect();
         self.snapshot.fragments.iter().map(|size| size.id).filter(|id| !covered.contains(*id)).collect()
     }
-}
-
-/// A segment's bitmap can name fragments that are gone.
-fn covered(snapshot: &Snapshot, segment: &IndexMetadata) -> Vec<u32> {
-    segment.fragment_bitmap.iter().flatten().filter(|id| snapshot.has_fragment(*id)).collect()
 }
 
 fn live_rows(snapshot: &Snapshot, fragments: &[u32]) -> u64 {

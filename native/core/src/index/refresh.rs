@@ -8,14 +8,15 @@ use lance_table::format::IndexMetadata;
 use super::build::{Piece, build_all};
 use super::commit::{Achieved, Change};
 use super::create::pieces;
-use super::definition::Definition;
+use super::options::take_params;
 use super::stale::stale_segments;
-use super::vector::Model;
-use super::{Index, Method, balance, is_outdated, live_rows};
-use crate::call::Port;
-use crate::options::Options;
-use crate::settings::Settings;
+use super::{Index, balance, live_rows};
+use crate::base::options::Options;
+use crate::base::port::Port;
+use crate::base::settings::Settings;
 use crate::table::Snapshot;
+use crate::table::indexes::vector::Model;
+use crate::table::indexes::{Definition, Method, is_outdated};
 use crate::{Error, Result};
 
 /// How often a build is planned anew when rivals keep changing its segments.
@@ -24,6 +25,14 @@ const MAX_PLANS: usize = 4;
 const MIN_SEGMENT_ROWS: u64 = 100_000;
 /// By default OPTIMIZE INDEX merges until segments have about this many rows.
 const MERGED_SEGMENT_ROWS: u64 = 8_000_000;
+
+/// The model of a vector index's segments. A deferred index is trained now.
+async fn model_of(index: &Index, definition: &Definition) -> Result<Model> {
+    match index.coverage().first().filter(|_| definition.method.is_vector()) {
+        Some((segment, _)) => Model::of(&index.snapshot, definition, segment).await,
+        None => Model::train(&index.snapshot, definition).await,
+    }
+}
 
 /// Builds and commits what `plan` asks for, and plans again if a rival gets in the way.
 async fn extend<F>(
@@ -41,7 +50,7 @@ where
         let index = Arc::new(Index::named(&snapshot, name).await?);
         let definition = Definition::of(&index).await?;
         let pieces = plan(index.clone(), definition.clone()).await?;
-        let model = if pieces.is_empty() { Model::default() } else { Model::of(&index, &definition).await? };
+        let model = if pieces.is_empty() { Model::default() } else { model_of(&index, &definition).await? };
         let built = build_all(
             &snapshot,
             &definition,
@@ -107,7 +116,7 @@ pub async fn refresh(
     let index = Index::named(snapshot, name).await?;
     let definition = Definition::of(&index).await?;
     let count = options.count("num_segments")?;
-    for (option, given) in definition.method.params(&mut options)? {
+    for (option, given) in take_params(definition.method, &mut options)? {
         if !definition.agrees(&option, &given) {
             let own = definition.params.get(&option).unwrap_or(&serde_json::Value::Null);
             return Err(options.error(format!("index '{}' was built with {option} = {own}, not {given}; leave the option out, or rebuild with CREATE INDEX", index.name)));

@@ -3,24 +3,24 @@
 //! Plain Lance masks every segment by the union of what all of them cover. A segment that once
 //! held a row of an uncovered fragment must therefore be rebuilt along with that fragment.
 
-use lance::dataset::rowids::{RowVersionKind, load_row_version_sequence};
 use lance_table::format::IndexMetadata;
 
+use super::Index;
 use super::build::{decode, encode};
-use super::{Index, Method};
-use crate::call::{Port, Route, Task};
-use crate::error::required;
+use crate::base::error::required;
+use crate::base::port::{Port, Route, Task};
 use crate::proto::{SegmentTask, Value, request, value};
-use crate::search::Segment;
+use crate::segment::Segment;
 use crate::table::Snapshot;
+use crate::table::indexes::Method;
 use crate::{Result, replies};
 
 /// Those of `uncovered` with rows that existed when a segment was built. Plain appends have none.
 async fn old_fragments(index: &Index, uncovered: &[u32], newest: &IndexMetadata) -> Result<Vec<u32>> {
     let snapshot = &index.snapshot;
-    let by_row_id = snapshot.dataset.manifest.uses_stable_row_ids() && !newest.results_are_row_addrs();
-    let last_fragment = match snapshot.dataset.checkout_version(newest.dataset_version).await {
-        Ok(then) => then.manifest.max_fragment_id.unwrap_or(u32::MAX),
+    let by_row_id = snapshot.has_stable_row_ids() && !newest.results_are_row_addrs();
+    let last_fragment = match snapshot.last_fragment_at(newest.dataset_version).await {
+        Ok(last) => last.unwrap_or(u32::MAX),
         Err(_) => index
             .segments
             .iter()
@@ -32,11 +32,7 @@ async fn old_fragments(index: &Index, uncovered: &[u32], newest: &IndexMetadata)
     for &id in uncovered {
         let fragment = snapshot.fragment(id)?;
         let rewritten = fragment.files.iter().any(|file| file.fields.iter().any(|field| *field < 0));
-        let has_old_rows = by_row_id && {
-            let created =
-                load_row_version_sequence(&snapshot.dataset, fragment, RowVersionKind::CreatedAt).await?;
-            created.is_none_or(|created| created.runs.iter().any(|run| run.version <= newest.dataset_version))
-        };
+        let has_old_rows = by_row_id && snapshot.has_rows_from(id, newest.dataset_version).await?;
         old.extend((id <= last_fragment || rewritten || has_old_rows).then_some(id));
     }
     Ok(old)

@@ -9,11 +9,12 @@ use lancet_search::collect::Top;
 use roaring::RoaringTreemap;
 
 use crate::Result;
-use crate::call::Port;
-use crate::error::required;
+use crate::base::error::required;
+use crate::base::port::Port;
 use crate::proto::sql_type::Kind;
 use crate::proto::{Field, JoinSpec};
-use crate::scan::{Measure, Program, batch, output_schema, selection};
+use crate::scan::{Measure, Program, batch, output_schema};
+use crate::table::selection;
 
 /// Bounds a batch of the result, in which one large row may stand many times.
 const BATCH_BYTES: usize = 16 << 20;

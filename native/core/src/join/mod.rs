@@ -14,18 +14,18 @@ use prost::Message;
 use roaring::RoaringTreemap;
 
 pub use self::plan::plan;
-use crate::cache::Key;
-use crate::call::Port;
-use crate::error::required;
-use crate::memory::with_room;
-use crate::metrics::Metrics;
+use crate::base::cache::Key;
+use crate::base::error::required;
+use crate::base::memory::with_room;
+use crate::base::metrics::Metrics;
+use crate::base::port::Port;
 use crate::proto::join_batch::{Query, Share};
 use crate::proto::join_step::Kind;
 use crate::proto::{Empty, JoinBatch, JoinSpec, JoinStep, Search, Winners, reply};
 use crate::scan::{self, Draft, Measure, Program, ReadOptions};
 use crate::search::refuse_lost_words;
 use crate::table::Snapshot;
-use crate::write::Records;
+use crate::types::Records;
 use crate::{Error, Result};
 
 /// A program with all of `queries`, and what it ranks by. A score's calls are in their order.

@@ -5,12 +5,12 @@ use roaring::RoaringTreemap;
 
 use super::{allowed, program, serialised};
 use crate::Result;
-use crate::call::{Port, Route};
+use crate::base::port::{Port, Route};
+use crate::base::runtime::runtime;
 use crate::proto::join_batch::Query;
 use crate::proto::join_plan::Round;
 use crate::proto::join_step::Kind;
 use crate::proto::{JoinPlan, JoinSpec, JoinStep, Request, ScanPart, request};
-use crate::runtime::runtime;
 use crate::scan::{indexes, output_schema, warnings};
 
 const BATCH_QUERIES: std::ops::RangeInclusive<u64> = 32..=1024;

@@ -4,7 +4,7 @@ use lancet_search::collect::Top;
 
 use super::allowed;
 use crate::Result;
-use crate::error::required;
+use crate::base::error::required;
 use crate::proto::join_batch::Query;
 use crate::proto::{JoinSpec, ScanPart};
 use crate::scan::{Contest, Filter, Measure, Program, Ranking};

@@ -4,22 +4,16 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lance::Dataset;
-use lance::dataset::index::DatasetIndexRemapperOptions;
-use lance::dataset::optimize::{
-    CompactionMetrics, CompactionOptions, CompactionTask, commit_compaction, plan_compaction,
-};
+use lance::dataset::optimize::{CompactionMetrics, CompactionOptions, CompactionTask};
 
-use lance::index::DatasetIndexExt;
-use lance_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
-
-use crate::call::{Port, Route, Task};
-use crate::error::{Kind, required};
-use crate::index::{Index, is_outdated, merge_segments, require_movable};
-use crate::options::Options;
+use crate::base::error::{Kind, required};
+use crate::base::options::Options;
+use crate::base::port::{Port, Route, Task};
+use crate::base::runtime::READ_AHEAD_BYTES;
+use crate::index::{Index, merge_segments};
 use crate::proto::{CompactTask, request};
-use crate::runtime::READ_AHEAD_BYTES;
-use crate::table::{DEFAULT_BATCH_ROWS, FragmentSize, Isolation, Snapshot, Transaction, damage};
+use crate::table::indexes::{is_outdated, records_moves};
+use crate::table::{DEFAULT_BATCH_ROWS, FragmentSize, Snapshot, damage};
 use crate::write::require_readable;
 use crate::{Error, Result, replies};
 
@@ -86,6 +80,18 @@ fn segments_in_the_way(index: &Index, target_rows: u64) -> Vec<Range<usize>> {
     runs
 }
 
+async fn require_movable(index: &Index) -> Result<()> {
+    for segment in &index.segments {
+        if index.snapshot.is_unlabelled_full_text(segment).await? {
+            return Err(Error::unsupported(format!(
+                "index '{}' has a legacy layout that cannot follow a compaction; replace it with CREATE INDEX, or drop it",
+                index.name
+            )));
+        }
+    }
+    Ok(())
+}
+
 pub async fn optimize(
     snapshot: &Arc<Snapshot>,
     options: Options,
@@ -94,9 +100,8 @@ pub async fn optimize(
     let mut options = compaction_options(options)?;
     snapshot.require_distinct_ids()?;
     // Remapping at once would lose the full-text postings whose earlier remap is still deferred.
-    let deferred_before =
-        snapshot.dataset.load_indices().await?.iter().any(|index| index.name == FRAG_REUSE_INDEX_NAME);
-    options.defer_index_remap |= deferred_before && !snapshot.dataset.manifest.uses_stable_row_ids();
+    let deferred_before = snapshot.segments().await?.iter().any(records_moves);
+    options.defer_index_remap |= deferred_before && !snapshot.has_stable_row_ids();
     let in_the_way = |index: &Index| segments_in_the_way(index, options.target_rows_per_fragment as u64);
     let mut warnings = Vec::new();
     for index in Index::all(snapshot).await? {
@@ -130,7 +135,7 @@ async fn rewrite(
     options: &CompactionOptions,
     port: &Port,
 ) -> Result<CompactionMetrics> {
-    let plan = plan_compaction(&snapshot.dataset, options).await?;
+    let plan = snapshot.plan_compaction(options).await?;
     let task = |task: CompactionTask| {
         let task = CompactTask { table: Some(snapshot.table.clone()), task: serde_json::to_string(&task)? };
         Ok(Task { request: request::Kind::Compact(task), affinity: 0 })
@@ -140,12 +145,7 @@ async fn rewrite(
         replies!(Text, port.run(Route::Distributed, "Lancet: compact fragments".to_string(), tasks).await?)?;
     let results =
         results.iter().map(|result| serde_json::from_str(result)).collect::<serde_json::Result<_>>()?;
-    // The handle is that of the planned version, so every later commit is checked for conflicts.
-    let commit = |mut dataset: Dataset| async move {
-        commit_compaction(&mut dataset, results, Arc::new(DatasetIndexRemapperOptions::default()), options)
-            .await
-    };
-    Transaction::on(snapshot, Isolation::Rows).commit_with(commit).await
+    snapshot.commit_compaction(results, options).await
 }
 
 pub async fn compact(task: CompactTask) -> Result<String> {
@@ -154,14 +154,13 @@ pub async fn compact(task: CompactTask) -> Result<String> {
     let ids: Vec<_> = task.task.fragments.iter().map(|fragment| fragment.id as u32).collect();
     if task.options.batch_size.is_none() {
         task.options.batch_size =
-            Some(snapshot.batch_rows(&ids, snapshot.dataset.schema(), DEFAULT_BATCH_ROWS).await?);
+            Some(snapshot.batch_rows(&ids, snapshot.schema(), DEFAULT_BATCH_ROWS).await?);
     }
-    let rewritten = Box::pin(task.execute(&snapshot.dataset)).await;
-    match rewritten {
+    match snapshot.compact(&task).await {
         Ok(result) => {
             require_readable(&snapshot, &result.new_fragments).await?;
             Ok(serde_json::to_string(&result)?)
         }
-        Err(error) => Err(damage::in_fragments(snapshot, ids, error.into()).await),
+        Err(error) => Err(damage::in_fragments(snapshot, ids, error).await),
     }
 }

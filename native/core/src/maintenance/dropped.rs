@@ -6,9 +6,8 @@ use lance_io::object_store::ObjectStore;
 use object_store::path::Path;
 
 use crate::Result;
+use crate::table::DROPPED_REFS;
 use crate::table::storage::files;
-
-pub const DROPPED_REFS: &str = "_dropped";
 
 pub struct Dropped {
     pub folder: Path,

@@ -6,5 +6,4 @@ pub mod refs;
 mod vacuum;
 
 pub use self::compact::{compact, optimize};
-pub use self::dropped::DROPPED_REFS;
 pub use self::vacuum::vacuum;

@@ -28,8 +28,8 @@ impl Kind {
 
 async fn exists(snapshot: &Snapshot, kind: Kind, name: &str) -> Result<bool> {
     Ok(match kind {
-        Kind::Tag => snapshot.dataset.tags().list().await?.contains_key(name),
-        Kind::Branch => snapshot.dataset.list_branches().await?.contains_key(name),
+        Kind::Tag => snapshot.tags().list().await?.contains_key(name),
+        Kind::Branch => snapshot.branches().await?.contains_key(name),
     })
 }
 
@@ -72,7 +72,7 @@ async fn create_tag(snapshot: &Snapshot, name: &str, at: Ref) -> Result<bool> {
             "VERSION AS OF would take the tag '{name}' for a version's number; put a letter in it, as in v{name}"
         )));
     }
-    match snapshot.dataset.tags().create(name, at).await {
+    match snapshot.tags().create(name, at).await {
         Err(lance::Error::RefConflict { .. }) => Ok(false),
         made => Ok(made.map(|()| true)?),
     }
@@ -94,11 +94,10 @@ async fn create_branch(snapshot: &Snapshot, name: &str, at: Ref) -> Result<bool>
         "a branch '{name}' has files and no name; delete the table's folder tree/{name}/_versions, or choose another name"
     );
     if !is_begun().await? {
-        let params = Some(storage::params(&snapshot.table).await?);
-        match snapshot.dataset.as_ref().clone().create_branch(name, at, params).await {
-            Ok(_) => return Ok(true),
-            Err(error) if !is_begun().await? => return Err(error.into()),
-            Err(error) => cause = Error::from(error).message,
+        match snapshot.create_branch(name, at).await {
+            Ok(()) => return Ok(true),
+            Err(error) if !is_begun().await? => return Err(error),
+            Err(error) => cause = error.message,
         }
     }
     for _ in 0..NAMING_TRIES {
@@ -126,7 +125,7 @@ fn missing(kind: Kind, name: &str) -> Error {
 }
 
 async fn remove_tag(snapshot: &Snapshot, name: &str) -> Result<()> {
-    let tags = snapshot.dataset.tags();
+    let tags = snapshot.tags();
     let tag = tags.list().await?.remove(name).ok_or_else(|| missing(Kind::Tag, name))?;
     if tag.branch.is_none() {
         let (store, folder) = storage::folder(&snapshot.table).await?;
@@ -137,10 +136,9 @@ async fn remove_tag(snapshot: &Snapshot, name: &str) -> Result<()> {
 
 /// Lance deletes a branch's folder at once, so its files are first copied to where VACUUM finds them.
 async fn remove_branch(snapshot: &Snapshot, name: &str) -> Result<()> {
-    let mut dataset = snapshot.dataset.as_ref().clone();
-    let branches = dataset.list_branches().await?;
+    let branches = snapshot.branches().await?;
     let branch = branches.get(name).ok_or_else(|| missing(Kind::Branch, name))?;
-    let tags = dataset.tags().list().await?;
+    let tags = snapshot.tags().list().await?;
     let tags = tags.iter().map(|(tag, contents)| (Kind::Tag, tag, &contents.branch));
     let mut users =
         branches.iter().map(|(other, contents)| (Kind::Branch, other, &contents.parent_branch)).chain(tags);
@@ -148,16 +146,16 @@ async fn remove_branch(snapshot: &Snapshot, name: &str) -> Result<()> {
         return Err(Error::invalid(format!("the {} '{user}' uses this branch; drop it first", kind.word())));
     }
     let (store, folder) = storage::folder(&snapshot.table).await?;
-    let own = dataset.branch_location().find_branch(Some(name))?.path;
+    let own = snapshot.branch_folder(name)?;
     let dropped = Dropped::record(&store, &folder, name, fork_version(branch)).await?;
     files::copy(&store, &files::list(&store, &own).await?, &own, &dropped.folder).await?;
-    Ok(dataset.delete_branch(name).await?)
+    snapshot.delete_branch(name).await
 }
 
 pub async fn show(snapshot: &Snapshot, kind: Kind) -> Result<Vec<Values>> {
     let seconds = |time: Option<chrono::DateTime<chrono::Utc>>| time.map(|time| time.timestamp() as u64);
     let mut rows: Vec<_> = match kind {
-        Kind::Tag => (snapshot.dataset.tags().list().await?.into_iter())
+        Kind::Tag => (snapshot.tags().list().await?.into_iter())
             .map(|(name, tag)| {
                 (
                     name.clone(),
@@ -172,7 +170,7 @@ pub async fn show(snapshot: &Snapshot, kind: Kind) -> Result<Vec<Values>> {
                 )
             })
             .collect(),
-        Kind::Branch => (snapshot.dataset.list_branches().await?.into_iter())
+        Kind::Branch => (snapshot.branches().await?.into_iter())
             .map(|(name, branch)| {
                 (
                     name.clone(),

@@ -4,13 +4,12 @@ use std::collections::HashSet;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use futures::TryStreamExt;
-use lance::Dataset;
 use lance::dataset::cleanup::{CleanupPolicy, RemovalStats};
 
 use super::dropped::Dropped;
 use super::refs::fork_version;
-use crate::error::Kind;
-use crate::options::Options;
+use crate::base::error::Kind;
+use crate::base::options::Options;
 use crate::table::{Snapshot, storage};
 use crate::{Error, Result};
 
@@ -22,15 +21,8 @@ fn hours_ago(hours: f64) -> DateTime<Utc> {
 
 /// The versions that another had taken the place of by `time`. Where the next one is gone already, the
 /// first that remains stands in for it, which errs on the side of keeping.
-async fn replaced_by(dataset: &Dataset, time: DateTime<Utc>) -> Result<HashSet<u64>> {
-    // It fails if another VACUUM removes a version between the listing and the reading.
-    let mut versions = dataset.versions().await;
-    for _ in 0..3 {
-        if versions.as_ref().is_err_and(lance::Error::is_not_found) {
-            versions = dataset.versions().await;
-        }
-    }
-    let versions = versions?;
+async fn replaced_by(snapshot: &Snapshot, time: DateTime<Utc>) -> Result<HashSet<u64>> {
+    let versions = snapshot.versions().await?;
     let pairs = versions.iter().zip(versions.iter().skip(1));
     Ok(pairs.take_while(|(_, next)| next.timestamp < time).map(|(old, _)| old.version).collect())
 }
@@ -50,16 +42,15 @@ pub async fn vacuum(snapshot: &Snapshot, mut options: Options) -> Result<Removal
     let dry_run = options.flag("dry_run")?.unwrap_or(false);
     options.finish()?;
 
-    let dataset = &snapshot.dataset;
     let time = millis.or(hours.map(hours_ago));
     let cutoff = time.unwrap_or_else(|| hours_ago(DEFAULT_RETENTION_HOURS));
     let however_young = time.is_none() && before_version.is_some();
     let mut versions = match however_young {
-        true => dataset.version_refs().await?.iter().map(|version| version.version).collect(),
-        false => replaced_by(dataset, cutoff).await?,
+        true => snapshot.version_numbers().await?.into_iter().collect(),
+        false => replaced_by(snapshot, cutoff).await?,
     };
     // Lance spares a branch's files only if the table's location is spelt as when the branch was made.
-    for branch in dataset.list_branches().await?.values() {
+    for branch in snapshot.branches().await?.values() {
         versions.remove(&fork_version(branch));
     }
     let (store, folder) = storage::folder(&snapshot.table).await?;
@@ -67,15 +58,14 @@ pub async fn vacuum(snapshot: &Snapshot, mut options: Options) -> Result<Removal
         Dropped::all(&store, &folder).await?.into_iter().partition(|dropped| dropped.at < cutoff);
     versions.retain(|version| however_young || recent.iter().all(|dropped| dropped.version != *version));
 
-    let cleanup = dataset.cleanup(CleanupPolicy {
+    let policy = CleanupPolicy {
         before_version,
         versions: Some(versions),
         delete_unverified,
         error_if_tagged_old_versions,
         ..CleanupPolicy::default()
-    });
-    let mut removed =
-        if dry_run { Box::pin(cleanup.explain()).await?.stats } else { Box::pin(cleanup.execute()).await? };
+    };
+    let mut removed = snapshot.clean_up(policy, dry_run).await?;
     for Dropped { folder, .. } in expired {
         let files: Vec<_> = store.list(Some(folder.clone())).try_collect().await?;
         removed.bytes_removed += files.iter().map(|file| file.size).sum::<u64>();

@@ -5,13 +5,13 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use lance_linalg::distance::DistanceType;
 
-use crate::error::required;
+use crate::base::error::required;
 use crate::table::{Column, Snapshot};
 use crate::{Error, Result};
 
 /// The length that a column's type gives its vectors, and whether they hold unsigned bytes.
 pub fn shape(snapshot: &Snapshot, column: &Column) -> Result<(Option<usize>, bool)> {
-    let stored = column.id.and_then(|id| snapshot.dataset.schema().field_by_id(id));
+    let stored = column.id.and_then(|id| snapshot.schema().field_by_id(id));
     let (element, dimension) = match stored.map(|field| field.data_type()) {
         Some(DataType::FixedSizeList(element, size)) => (element.data_type().clone(), Some(size as usize)),
         Some(DataType::List(element) | DataType::LargeList(element)) => (element.data_type().clone(), None),

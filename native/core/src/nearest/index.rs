@@ -5,21 +5,18 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Float32Array, UInt8Array};
 use arrow::datatypes::UInt64Type;
 use futures::{StreamExt, TryStreamExt, stream};
-use lance::index::DatasetIndexInternalExt;
-use lance_index::metrics::NoOpMetricsCollector;
 use lance_linalg::distance::DistanceType;
 use lance_select::{RowAddrMask, RowAddrTreeMap};
 use roaring::RoaringTreemap;
 
 use super::Nearest;
-use crate::cache::Key;
-use crate::error::required;
-use crate::index::{distance_of, trusted_segments};
-use crate::metrics::Metrics;
-use crate::runtime::runtime;
-use crate::scan::Fetcher;
-use crate::search::{Coverage, Covering};
-use crate::table::{Column, Snapshot, StableIds};
+use crate::base::cache::Key;
+use crate::base::error::required;
+use crate::base::metrics::Metrics;
+use crate::base::runtime::runtime;
+use crate::segment::{Coverage, Covering, trusted_segments};
+use crate::table::indexes::vector::{distance_of, partitions};
+use crate::table::{Column, Fetcher, Snapshot, StableIds};
 use crate::{Error, Result, proto};
 
 /// Queries of a batch that are asked at once, so that their reads overlap.
@@ -88,7 +85,7 @@ pub async fn propose(
     let (snapshot, metrics) = (&fetcher.snapshot, &fetcher.metrics);
     let segment = &nearest.source.coverage.segments[segment];
     metrics.segments_searched.add(1);
-    let stable = match snapshot.dataset.manifest.uses_stable_row_ids() {
+    let stable = match snapshot.has_stable_row_ids() {
         true => Some(
             runtime()?
                 .cache
@@ -99,9 +96,7 @@ pub async fn propose(
     };
     let column = nearest.source.column.lance_path();
     let naming = |error: Error| error.context(format!("cannot search _indices/{}", segment.metadata.uuid));
-    let opened =
-        snapshot.dataset.open_vector_index(&column, &segment.metadata.uuid, &NoOpMetricsCollector).await;
-    let partitions = opened.map_err(|error| naming(error.into()))?.total_partitions() as u64;
+    let partitions = partitions(snapshot, &column, &segment.metadata).await.map_err(naming)? as u64;
     let least_probes = (partitions * LEAST_PROBED_ROWS).div_ceil(nearest.source.coverage.covered_rows.max(1));
     let probing = Probing { count, least_probes: least_probes.clamp(1, partitions.max(1)) as usize };
     let (stable, mask) = (stable.as_deref(), &mask(rows, stable.as_deref()));

@@ -15,13 +15,12 @@ use lancet_search::collect::Top;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use self::distance::Vectors;
-use crate::cancel::checkpoint;
-use crate::error::required;
-use crate::options::Options;
+use crate::base::cancel::checkpoint;
+use crate::base::error::required;
+use crate::base::options::Options;
 use crate::proto;
-use crate::scan::{Fetcher, selection};
-use crate::search::Source;
-use crate::table::{Column, Snapshot};
+use crate::segment::Source;
+use crate::table::{Column, Fetcher, Snapshot, selection};
 use crate::{Error, Result};
 
 /// No more rows than this are measured one by one, without asking an index.

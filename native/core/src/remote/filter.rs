@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, NaiveDate};
 
-use crate::error::required;
+use crate::base::error::required;
 use crate::proto::comparison::Operator;
 use crate::proto::predicate::Kind;
 use crate::proto::sql_type::Kind as Sql;

@@ -4,21 +4,19 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use lance::index::DatasetIndexExt;
-use lance_index::frag_reuse::FRAG_REUSE_INDEX_NAME;
 use lance_namespace::models::QueryTableRequest;
 
 use super::request::convert;
-use super::server::{Server, measures};
-use crate::cache::{Key, Weigh};
-use crate::call::Port;
-use crate::error::Kind;
-use crate::index::Method;
+use crate::base::cache::{Key, Weigh};
+use crate::base::error::Kind;
+use crate::base::port::Port;
+use crate::base::runtime::runtime;
+use crate::base::settings::Backend;
+use crate::catalog::{Server, measures};
 use crate::proto::{Prepared, ReadScan, Value, request, value};
-use crate::runtime::runtime;
-use crate::scan::{Measure, Program, Ranked, Scan, addresses_of};
-use crate::settings::Backend;
-use crate::table::{ROW_ADDRESS, SCORE, fragment_of};
+use crate::scan::{Measure, Program, Ranked, Scan};
+use crate::table::indexes::{Method, records_moves};
+use crate::table::{ROW_ADDRESS, SCORE, addresses_of, fragment_of};
 use crate::{Error, Result, replies};
 
 /// How long the server has, before the search runs here.
@@ -55,14 +53,14 @@ async fn agrees(program: &Program) -> Result<bool> {
     });
     let compared: Vec<_> =
         program.filter.comparisons().iter().map(|comparison| comparison.column.id).collect();
-    let indexes = snapshot.dataset.load_indices().await?;
+    let indexes = snapshot.segments().await?;
     // The server would believe a stale scalar index, or search another index of the column than ours.
     let doubtful = indexes.iter().any(|index| match Method::of(index) {
         Some(Method::FullText) => program.sources().any(|source| {
             source.column.id == index.keyed_field()
                 && source.coverage.index_name.as_ref() != Some(&index.name)
         }),
-        _ => index.name == FRAG_REUSE_INDEX_NAME || compared.contains(&index.keyed_field()),
+        _ => records_moves(index) || compared.contains(&index.keyed_field()),
     });
     Ok(exact && complete && !doubtful && snapshot.fragments.iter().all(|size| size.live == size.rows))
 }

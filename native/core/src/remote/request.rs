@@ -7,7 +7,7 @@ use lance_namespace::models::{
 };
 
 use super::filter;
-use crate::error::required;
+use crate::base::error::required;
 use crate::proto::hidden_column::Kind as Hidden;
 use crate::proto::predicate::Kind;
 use crate::proto::{ColumnPath, Field, Nearest, Predicate, ScanSpec, Search, search};

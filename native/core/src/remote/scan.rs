@@ -7,14 +7,14 @@ use arrow::buffer::ScalarBuffer;
 use lance_namespace::models::QueryTableRequest;
 
 use super::request::{convert, is_expressible};
-use super::server::{Server, measures};
-use crate::call::Port;
-use crate::error::required;
+use crate::base::error::required;
+use crate::base::port::Port;
+use crate::base::settings::{Backend, Settings};
+use crate::catalog::{Server, measures};
 use crate::proto::hidden_column::Kind as Hidden;
 use crate::proto::{Field, Name, ScanPart, ScanPlan, ScanSpec, TableRef};
-use crate::scan::{addresses_of, arrange, batch, essential, hidden, output_schema, ranking, searches_of};
-use crate::settings::{Backend, Settings};
-use crate::table::{DISTANCE, FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot};
+use crate::scan::{batch, essential, hidden, output_schema, ranking, searches_of};
+use crate::table::{DISTANCE, FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, addresses_of, arrange};
 use crate::{Error, Result, search};
 
 const BATCH_ROWS: usize = 8192;

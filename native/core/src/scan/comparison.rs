@@ -15,7 +15,7 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::error::required;
+use crate::base::error::required;
 use crate::proto::comparison::Operator;
 use crate::proto::{self, value};
 use crate::table::{Column, Snapshot};

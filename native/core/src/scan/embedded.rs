@@ -8,9 +8,9 @@ use lancet_search::collect::Top;
 use super::collect::count_rows;
 use super::{Contest, Draft, Filter, Program, Ranking, ReadOptions};
 use crate::Result;
-use crate::metrics::Metrics;
+use crate::base::metrics::Metrics;
+use crate::base::runtime::runtime;
 use crate::proto::{ColumnPath, FindAnalyser, ScanPart, Search, SearchColumn, TableRef};
-use crate::runtime::runtime;
 use crate::search::find_analyser;
 use crate::table::Snapshot;
 

@@ -6,9 +6,9 @@ use super::Scan;
 use super::filter::Filter;
 use super::program::Program;
 use crate::Result;
-use crate::call::Route;
-use crate::index::percent;
-use crate::search::{Searches, Source};
+use crate::base::port::Route;
+use crate::search::Searches;
+use crate::segment::{Source, percent};
 
 const MAX_SHOWN_OPERANDS: usize = 20;
 

@@ -8,7 +8,7 @@ use super::comparison::Comparison;
 use super::program::Program;
 use super::scalar::Scalar;
 use crate::Result;
-use crate::error::required;
+use crate::base::error::required;
 use crate::proto::{Predicate, comparison, predicate};
 use crate::search::{Searches, SliceSearch};
 use crate::table::Snapshot;

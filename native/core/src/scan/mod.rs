@@ -4,7 +4,6 @@ mod collect;
 mod comparison;
 mod embedded;
 mod explain;
-mod fetch;
 mod filter;
 mod options;
 mod plan;
@@ -19,14 +18,10 @@ mod split;
 
 use std::sync::Arc;
 
-use fixedbitset::FixedBitSet;
-use roaring::RoaringBitmap;
-
 use self::collect::Collector;
 pub use self::collect::{Ranked, absorb, can_count_groups, winners};
 pub use self::embedded::TableSearch;
 pub use self::explain::{indexes, warnings};
-pub use self::fetch::{Fetcher, addresses_of, arrange, selection};
 pub use self::filter::{Filter, essential};
 pub use self::options::ReadOptions;
 pub use self::prepare::{collect_part, collect_statistics, expand};
@@ -35,9 +30,9 @@ pub use self::rank::{Contest, Ranking};
 pub use self::read::{batch, matching_addresses, output_schema, read};
 pub use self::spec::{hidden, ranking, searches_of};
 use crate::Result;
-use crate::error::required;
-use crate::metrics::Metrics;
-use crate::proto::{ReadScan, ScanSpec, Slice, hidden_column};
+use crate::base::error::required;
+use crate::base::metrics::Metrics;
+use crate::proto::{ReadScan, ScanSpec, hidden_column};
 use crate::table::Snapshot;
 
 /// A `ScanSpec`, resolved. The driver and every task make the same.
@@ -75,36 +70,4 @@ impl<'a> Scan<'a> {
         let ranked = (&*self.collector as &dyn std::any::Any).downcast_ref::<Ranked>();
         ranked.filter(|ranked| ranked.is_gathered(&self.program))
     }
-}
-
-/// The rows of a slice that are not deleted, as a set over the whole fragment.
-pub async fn live_rows(fetcher: &Fetcher, slice: Slice) -> Result<FixedBitSet> {
-    let size = fetcher.snapshot.size(slice.fragment)?.rows;
-    let mut rows = FixedBitSet::with_capacity(size as usize);
-    let end = slice.end.min(size) as usize;
-    let start = end.min(slice.start as usize);
-    // `insert_range` is much slower than a fill, so it gets only the ends.
-    const BITS: usize = usize::BITS as usize;
-    let (first, last) = (start.next_multiple_of(BITS).min(end), (end / BITS * BITS).max(start));
-    if let Some(blocks) = rows.as_mut_slice().get_mut(start.div_ceil(BITS)..end / BITS) {
-        blocks.fill(usize::MAX);
-    }
-    rows.insert_range(start..first);
-    rows.insert_range(last..end);
-    if let Some(deleted) = fetcher.snapshot.deleted(slice.fragment, &fetcher.metrics).await? {
-        rows.difference_with(&deleted);
-    }
-    Ok(rows)
-}
-
-pub fn bitmap(rows: &FixedBitSet) -> RoaringBitmap {
-    let bytes: Vec<u8> = rows.as_slice().iter().flat_map(|block| block.to_le_bytes()).collect();
-    RoaringBitmap::from_lsb0_bytes(0, &bytes)
-}
-
-/// `rows` as a set over a fragment of `size` rows.
-pub fn bitset(rows: impl IntoIterator<Item = u32>, size: usize) -> FixedBitSet {
-    let mut set = FixedBitSet::with_capacity(size);
-    set.extend(rows.into_iter().map(|row| row as usize).filter(|row| *row < size));
-    set
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::options::Options;
-use crate::settings::{CACHE_ADVICE, Execution, Settings};
+use crate::base::options::Options;
+use crate::base::settings::{CACHE_ADVICE, Execution, Settings};
 use crate::table::DEFAULT_BATCH_ROWS;
 use crate::{Result, proto};
 

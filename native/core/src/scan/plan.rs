@@ -7,10 +7,10 @@ use super::filter::Filter;
 use super::program::Program;
 use super::{Scan, explain, split};
 use crate::Result;
-use crate::call::Route;
+use crate::base::port::Route;
+use crate::base::settings::Execution;
 use crate::proto::comparison::Operator;
 use crate::proto::{ScanPart, ScanPlan};
-use crate::settings::Execution;
 use crate::types::layout;
 
 /// Tokenising a stored byte costs about this many times what searching an indexed one does.

@@ -2,8 +2,8 @@
 
 use super::Scan;
 use super::program::{Measure, Output};
-use crate::call::{Port, Task};
-use crate::memory::with_room;
+use crate::base::memory::with_room;
+use crate::base::port::{Port, Task};
 use crate::proto::{
     ExpandSearch, LocalStatistics, Predicate, Prepared, ReadScan, ScanSpec, predicate, reply, request,
 };

@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
-use super::fetch::Fetcher;
 use super::filter::{Evaluator, Filter};
-use super::live_rows;
 use super::options::ReadOptions;
 use super::spec::hidden;
 use crate::Result;
-use crate::metrics::Metrics;
+use crate::base::metrics::Metrics;
 use crate::nearest::{Nearest, flipped};
 use crate::proto::{self, Field, ScanSpec, Slice, hidden_column};
-use crate::search::{Searcher, Searches, Source};
-use crate::table::Snapshot;
+use crate::search::{Searcher, Searches};
+use crate::segment::Source;
+use crate::table::{Fetcher, Snapshot, live_rows};
 
 /// What rows are ranked by.
 #[derive(Clone, PartialEq)]

@@ -6,12 +6,11 @@ use roaring::RoaringTreemap;
 
 use super::filter::{Evaluator, Filter};
 use super::program::Program;
-use super::{bitmap, bitset, live_rows};
 use crate::Result;
-use crate::error::required;
+use crate::base::error::required;
 use crate::proto::Slice;
 use crate::search::Searcher;
-use crate::table::address;
+use crate::table::{address, bitmap, bitset, live_rows};
 
 /// The best of the rows that pass `filter`, by the sum of the scores of `calls`.
 pub struct Ranking<'a> {

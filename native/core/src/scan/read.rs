@@ -8,15 +8,15 @@ use futures::TryStreamExt;
 use futures::future::try_join_all;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
+use super::Scan;
 use super::filter::Evaluator;
 use super::program::{Measure, Output, Program};
-use super::{Scan, bitmap, bitset};
 use crate::Result;
-use crate::call::Port;
-use crate::error::required;
-use crate::memory::with_room;
+use crate::base::error::required;
+use crate::base::memory::with_room;
+use crate::base::port::Port;
 use crate::proto::{self, Predicate, ReadScan, ScanPart, ScanSpec, Slice, TableRef};
-use crate::table::address;
+use crate::table::{address, bitmap, bitset};
 use crate::types::layout;
 
 /// Slices that are filtered together and fetched by one scanner, so that their reads overlap.

@@ -21,16 +21,15 @@ use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
-use super::bitmap;
 use super::comparison::Comparison;
-use super::fetch::addresses_of;
 use super::filter::Filter;
 use super::program::Program;
 use crate::Result;
-use crate::error::required;
-use crate::index::{Method, trusted_segments};
+use crate::base::error::required;
 use crate::proto::comparison::Operator;
-use crate::table::{Column, Snapshot, damage};
+use crate::segment::trusted_segments;
+use crate::table::indexes::Method;
+use crate::table::{Column, Snapshot, addresses_of, bitmap, damage};
 use crate::types::convert;
 
 /// Fewer rows than this, left over from a search, are read without asking an index.
@@ -205,7 +204,7 @@ fn answers(method: Method, operator: Operator) -> bool {
 /// their way to SQL, do not.
 fn condition(comparison: &Comparison, snapshot: &Snapshot) -> Option<Expr> {
     use DataType::*;
-    let stored = match snapshot.dataset.schema().field_by_id(comparison.column.id?)?.data_type() {
+    let stored = match snapshot.schema().field_by_id(comparison.column.id?)?.data_type() {
         List(element) | LargeList(element) if comparison.operator == Operator::ArrayContains => {
             element.data_type().clone()
         }

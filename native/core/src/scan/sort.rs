@@ -11,7 +11,7 @@ use super::comparison::comparable;
 use super::program::Program;
 use super::spec::names;
 use crate::Result;
-use crate::memory::Reservation;
+use crate::base::memory::Reservation;
 use crate::proto::SortKey;
 use crate::proto::sql_type::Kind;
 use crate::table::{Column, SCORE, Snapshot};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::program::Program;
-use crate::cache::Key;
+use crate::base::cache::Key;
 use crate::proto::sql_type::Kind;
 use crate::proto::{Field, ScanPart, Slice};
 use crate::table::{FragmentSize, Snapshot};

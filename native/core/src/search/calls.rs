@@ -6,10 +6,9 @@ use std::sync::Arc;
 use lancet_search::{Pattern, Phrase, Query, Term, TextMatcher, Weights};
 use prost::Message;
 
-use super::analyser::Analyser;
-use super::lost::refuse_lost;
 use super::options::{SearchOptions, function};
-use crate::cache::{ByKey, Key};
+use crate::analysis::{Analyser, refuse_lost};
+use crate::base::cache::{ByKey, Key};
 use crate::proto::search::Kind;
 use crate::proto::{Search, SearchColumn};
 use crate::{Error, Result};

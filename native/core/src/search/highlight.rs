@@ -2,11 +2,11 @@
 
 use lancet_search::highlight::{Style, snippet};
 
-use super::analyser::sent;
 use super::calls::Searches;
 use super::options::take_search;
 use crate::Result;
-use crate::options::Options;
+use crate::analysis::sent;
+use crate::base::options::Options;
 use crate::proto::{AnalyseRow, Search, SearchColumn, Value, value};
 
 const DEFAULT_LENGTH: usize = 200;

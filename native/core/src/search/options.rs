@@ -3,7 +3,7 @@
 use lancet_search::Pattern;
 
 use crate::Result;
-use crate::options::Options;
+use crate::base::options::Options;
 use crate::proto::Search;
 use crate::proto::search::Kind;
 

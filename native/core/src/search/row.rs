@@ -5,12 +5,12 @@ use std::collections::hash_map::Entry;
 
 use lancet_search::{TextMatcher, Tokenizer as _};
 
-use super::analyser::{Tokenizer, sent};
 use super::calls::Searches;
 use super::statistics;
 use crate::Result;
-use crate::cache::{ByKey, Key};
-use crate::error::required;
+use crate::analysis::{Tokenizer, sent};
+use crate::base::cache::{ByKey, Key};
+use crate::base::error::required;
 use crate::proto::{FtsGlobalStatistics, MatchRow, Search, Value, value};
 
 /// What a thread keeps of prepared searches. A query taken from a column makes one for each row.

@@ -12,14 +12,14 @@ use lancet_search::{Matcher, Pattern, Term, Weights};
 use tokio::sync::OnceCell;
 
 use super::calls::Searches;
-use super::coverage::Source;
-use super::segment::{Counted, Segment, SegmentWords};
+use super::source::source_of;
 use super::{SliceSearch, statistics, text};
 use crate::Result;
-use crate::cancel::checkpoint;
+use crate::base::cancel::checkpoint;
+use crate::base::runtime::overlapped;
 use crate::proto::{FtsGlobalStatistics, LocalStatistics, ScanPart, Slice};
-use crate::runtime::overlapped;
-use crate::scan::{Fetcher, live_rows};
+use crate::segment::{Counted, Segment, SegmentWords, Source};
+use crate::table::{Fetcher, live_rows};
 
 /// One task's view of some searches. It opens only the segments that its slices need.
 pub struct Searcher {
@@ -41,7 +41,7 @@ impl Searcher {
     pub async fn new(searches: Searches, fetcher: Fetcher) -> Result<Self> {
         let mut sources = Vec::new();
         for corpus in &searches.corpora {
-            sources.push(Source::of(&fetcher.snapshot, corpus).await?);
+            sources.push(source_of(&fetcher.snapshot, corpus).await?);
         }
         let (searches, opened) = (Arc::new(searches), unopened(&sources));
         Ok(Self { searches, sources, fetcher, weights: None, opened, wanted: Vec::new() })

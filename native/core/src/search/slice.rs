@@ -5,10 +5,10 @@ use fixedbitset::FixedBitSet;
 use futures::TryStreamExt;
 use lancet_search::{Matcher, Phrase, Query, Scorer, Tokenizer};
 
-use super::analyser::document;
 use super::searcher::Searcher;
 use crate::Result;
-use crate::error::required;
+use crate::analysis::document;
+use crate::base::error::required;
 use crate::proto::Slice;
 
 /// Row sets have a bit for every row of the fragment.

@@ -7,7 +7,7 @@ use lancet_search::statistics::Counts;
 use uuid::Uuid;
 
 use super::calls::Searches;
-use crate::cancel::checkpoint;
+use crate::base::cancel::checkpoint;
 use crate::proto::fts_global_statistics::{Corpus, CountUnit, Granularity, Leaf, Token};
 use crate::proto::{FtsGlobalStatistics, LocalStatistics, local_statistics};
 use crate::{Error, Result};

@@ -7,17 +7,16 @@ use futures::TryStreamExt;
 use lancet_search::postings::{Chunk, Inverter, Lengths, Words};
 use roaring::RoaringBitmap;
 
-use super::analyser::{Analyser, document};
 use super::calls::Corpus;
 use crate::Result;
-use crate::cache::{Key, Weigh};
-use crate::cancel::blocking;
-use crate::error::required;
-use crate::memory::Reservation;
+use crate::analysis::{Analyser, document};
+use crate::base::cache::{Key, Weigh};
+use crate::base::cancel::blocking;
+use crate::base::error::required;
+use crate::base::memory::Reservation;
+use crate::base::runtime::runtime;
 use crate::proto::Slice;
-use crate::runtime::runtime;
-use crate::scan::Fetcher;
-use crate::table::Column;
+use crate::table::{Column, Fetcher};
 
 const WHAT: &str = "the words of rows that no index covers";
 

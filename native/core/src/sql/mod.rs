@@ -5,12 +5,12 @@ mod parser;
 mod tokens;
 
 use self::parser::{Action, parse};
-use crate::call::Port;
-use crate::error::required;
+use crate::base::error::required;
+use crate::base::options::Options;
+use crate::base::port::Port;
+use crate::base::settings::Settings;
 use crate::maintenance::refs;
-use crate::options::Options;
 use crate::proto::{LoadTable, Rows, RunStatement, Statement};
-use crate::settings::Settings;
 use crate::table::{Snapshot, require_writable};
 use crate::{Result, catalog, index, maintenance, row, write};
 

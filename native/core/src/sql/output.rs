@@ -2,9 +2,8 @@
 
 use super::parser::Action;
 use crate::maintenance::refs;
+use crate::proto::Field;
 use crate::proto::sql_type::Kind::{Array, Bigint, Double, Int, String as Text};
-use crate::proto::value::Kind;
-use crate::proto::{Field, Value, Values};
 
 pub fn columns(action: &Action) -> Vec<Field> {
     let columns: &[_] = match action {
@@ -60,49 +59,4 @@ pub fn columns(action: &Action) -> Vec<Field> {
     };
     let element = |kind| if kind == Array { vec![Field::new("element", Text)] } else { Vec::new() };
     columns.iter().map(|(name, kind)| Field::nested(name, *kind, element(*kind))).collect()
-}
-
-/// One row of a statement's output.
-#[macro_export]
-#[doc(hidden)]
-macro_rules! row {
-    ($($value:expr),* $(,)?) => {
-        $crate::proto::Values { values: vec![$($crate::proto::Value::from($value)),*] }
-    };
-}
-
-impl From<u64> for Value {
-    fn from(number: u64) -> Self {
-        Self { kind: Some(Kind::Integer(number as i64)) }
-    }
-}
-
-impl From<usize> for Value {
-    fn from(number: usize) -> Self {
-        (number as u64).into()
-    }
-}
-
-impl From<f64> for Value {
-    fn from(number: f64) -> Self {
-        Self { kind: Some(Kind::Floating(number)) }
-    }
-}
-
-impl From<String> for Value {
-    fn from(text: String) -> Self {
-        Self { kind: Some(Kind::Binary(text.into_bytes())) }
-    }
-}
-
-impl<T: Into<Value>> From<Option<T>> for Value {
-    fn from(value: Option<T>) -> Self {
-        value.map(Into::into).unwrap_or_default()
-    }
-}
-
-impl<T: Into<Value>> From<Vec<T>> for Value {
-    fn from(values: Vec<T>) -> Self {
-        Self { kind: Some(Kind::List(Values { values: values.into_iter().map(Into::into).collect() })) }
-    }
 }

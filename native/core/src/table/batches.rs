@@ -12,9 +12,9 @@ use lance_core::datatypes::{Field, Schema};
 
 use super::{Snapshot, load, recreated};
 use crate::Result;
-use crate::cache::Weigh;
-use crate::metrics::Metrics;
-use crate::runtime::{BATCH_BYTES, runtime};
+use crate::base::cache::Weigh;
+use crate::base::metrics::Metrics;
+use crate::base::runtime::{BATCH_BYTES, runtime};
 
 pub const DEFAULT_BATCH_ROWS: usize = 8192;
 /// Text doubles or more as it is decoded, and Lance takes eight times its stored size to do that.
@@ -75,7 +75,7 @@ impl Snapshot {
 
     /// This version, for Lance to index a column. A build takes no number of rows, so it gets the
     /// limit in bytes that Lance's guess turns into that number.
-    pub async fn for_build(&self, fragments: &[u32], field: i32) -> Result<Dataset> {
+    pub(super) async fn for_build(&self, fragments: &[u32], field: i32) -> Result<Dataset> {
         let column = self.dataset.schema().project_by_ids(&[field], true);
         let mut rows = self.batch_rows(fragments, &column, BUILD_BATCH_ROWS).await?;
         let is_text = |field: &Field| matches!(field.data_type(), DataType::Utf8 | DataType::LargeUtf8);

@@ -8,7 +8,7 @@ use arrow::compute::{is_null, nullif};
 use lance_core::datatypes::format_field_path;
 
 use super::{Snapshot, metadata_fields};
-use crate::error::required;
+use crate::base::error::required;
 use crate::proto::Field;
 use crate::proto::sql_type::Kind;
 use crate::types::find_field;

@@ -7,13 +7,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use lance::index::DatasetIndexExt;
 use lance_table::io::deletion::relative_deletion_file_path;
 use object_store::path::Path;
 
 use super::storage::files;
 use super::{Snapshot, storage};
-use crate::error::Kind;
+use crate::base::error::Kind;
 use crate::proto::TableRef;
 use crate::{Error, Result};
 
@@ -46,7 +45,7 @@ pub fn in_fragments(snapshot: Arc<Snapshot>, ids: Vec<u32>, error: Error) -> Box
 
 pub fn in_indexes(snapshot: Arc<Snapshot>, names: Vec<String>, error: Error) -> BoxFuture<'static, Error> {
     explain(error, async move {
-        for segment in snapshot.dataset.load_indices().await?.to_vec() {
+        for segment in snapshot.segments().await?.to_vec() {
             if segment.base_id.is_some() || !names.contains(&segment.name) {
                 continue;
             }

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 
 use super::storage;
 use crate::Result;
-use crate::cache::Key;
+use crate::base::cache::Key;
+use crate::base::runtime::runtime;
 use crate::proto::TableRef;
-use crate::runtime::runtime;
 
 const MAX_REMEMBERED: usize = 50_000;
 

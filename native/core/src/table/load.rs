@@ -9,9 +9,9 @@ use lance_file::reader::FileReaderOptions;
 use lance_table::io::commit::CommitHandler;
 
 use super::{damage, identity, storage};
-use crate::error::Kind;
+use crate::base::error::Kind;
+use crate::base::runtime::runtime;
 use crate::proto::TableRef;
-use crate::runtime::runtime;
 use crate::{Error, Result};
 
 pub fn written_at(dataset: &Dataset) -> u64 {

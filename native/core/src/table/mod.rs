@@ -1,42 +1,49 @@
-//! One version of a table, opened once and shared.
+//! One version of a table, opened once and shared. No other module holds a Lance `Dataset`.
 
 mod batches;
 mod column;
 mod commit;
+mod compaction;
 pub mod damage;
+mod fetch;
 pub mod history;
 mod identity;
+pub mod indexes;
 mod load;
-mod moves;
+mod refs;
+mod rows;
 mod size;
 pub mod storage;
 mod transaction;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
 use fixedbitset::FixedBitSet;
 use futures::TryFutureExt;
 use lance::Dataset;
+use lance::dataset::WriteDestination;
 use lance::dataset::fragment::FileFragment;
+use lance_core::datatypes::Schema;
 use lance_file::version::ConcreteFileVersion;
-use lance_table::format::Fragment;
+use lance_table::format::{Fragment, WriterVersion};
 use lance_table::io::deletion::relative_deletion_file_path;
 
 pub use self::batches::DEFAULT_BATCH_ROWS;
 pub use self::column::Column;
+pub use self::fetch::{Fetcher, addresses_of, arrange, selection};
 pub use self::identity::place;
 use self::load::{load, written_at};
-pub use self::moves::StableIds;
+pub use self::refs::DROPPED_REFS;
+pub use self::rows::{StableIds, bitmap, bitset, live_rows};
 pub use self::size::FragmentSize;
 pub use self::transaction::{Isolation, Transaction, on_latest};
-use crate::cache::{Key, Weigh};
-use crate::error::Kind;
-use crate::metrics::Metrics;
+use crate::base::cache::{Key, Weigh};
+use crate::base::error::Kind;
+use crate::base::metrics::Metrics;
+use crate::base::runtime::{overlapped, runtime};
 use crate::proto::sql_type::Kind as Sql;
 use crate::proto::{Field, Slice, TableInfo, TableRef};
-use crate::runtime::{overlapped, runtime};
 use crate::{Error, Result, types};
 
 pub const ROW_ADDRESS: &str = "_rowaddr";
@@ -57,7 +64,7 @@ pub fn fragment_of(address: u64) -> u32 {
 }
 
 pub struct Snapshot {
-    pub dataset: Arc<Dataset>,
+    dataset: Arc<Dataset>,
     /// Pinned to this version.
     pub table: TableRef,
     pub fields: Vec<Field>,
@@ -105,7 +112,7 @@ impl Snapshot {
         Self::open(&TableRef { version: 0, written_at: 0, ..table.clone() }).await
     }
 
-    pub async fn of(dataset: Dataset, table: &TableRef) -> Result<Arc<Self>> {
+    async fn of(dataset: Dataset, table: &TableRef) -> Result<Arc<Self>> {
         let branch = dataset.manifest.branch.clone().filter(|_| table.branch.is_some() || table.historical);
         let table = TableRef {
             place: place(&TableRef { branch: branch.clone(), ..table.clone() }).await?,
@@ -120,8 +127,11 @@ impl Snapshot {
             let fragments = size::measure_all(&dataset).await?;
             let positions =
                 fragments.iter().enumerate().map(|(position, size)| (size.id, position)).collect();
-            let fields =
-                Schema::from(dataset.schema()).fields.iter().map(|field| types::sql_field(field)).collect();
+            let fields = arrow::datatypes::Schema::from(dataset.schema())
+                .fields
+                .iter()
+                .map(|field| types::sql_field(field))
+                .collect();
             Ok(Self {
                 dataset,
                 access: storage::access_key(&table),
@@ -137,6 +147,32 @@ impl Snapshot {
 
     pub fn version(&self) -> u64 {
         self.table.version
+    }
+
+    pub fn schema(&self) -> &Schema {
+        self.dataset.schema()
+    }
+
+    /// Of all the fields that the table has had.
+    pub fn max_field_id(&self) -> i32 {
+        self.dataset.manifest.max_field_id()
+    }
+
+    pub fn config(&self) -> &HashMap<String, String> {
+        self.dataset.config()
+    }
+
+    pub fn has_stable_row_ids(&self) -> bool {
+        self.dataset.manifest.uses_stable_row_ids()
+    }
+
+    /// The oldest releases of Lance did not sign a version.
+    pub fn writer(&self) -> Option<&WriterVersion> {
+        self.dataset.manifest.writer_version.as_ref()
+    }
+
+    pub fn stored_fragments(&self) -> &[Fragment] {
+        self.dataset.fragments()
     }
 
     pub fn live_rows(&self) -> u64 {
@@ -162,7 +198,17 @@ impl Snapshot {
     }
 
     pub fn file_fragment(&self, id: u32) -> Result<FileFragment> {
-        Ok(FileFragment::new(self.dataset.clone(), self.fragment(id)?.clone()))
+        Ok(self.files_of(self.fragment(id)?))
+    }
+
+    /// The fragment need not be committed yet.
+    pub fn files_of(&self, fragment: &Fragment) -> FileFragment {
+        FileFragment::new(self.dataset.clone(), fragment.clone())
+    }
+
+    /// For Lance's writer of new files.
+    pub fn destination(&self) -> WriteDestination<'static> {
+        WriteDestination::Dataset(self.dataset.clone())
     }
 
     /// Changes when a fragment's data files do. File names are random, so no two tables share one.
@@ -249,16 +295,6 @@ pub fn metadata_fields(stored: &[Field]) -> Vec<Field> {
     ];
     fields.retain(|field| !stored.iter().any(|stored| stored.name.eq_ignore_ascii_case(&field.name)));
     fields
-}
-
-pub async fn refresh(table: TableRef) -> Result<TableRef> {
-    if table.historical {
-        return Ok(table);
-    }
-    if table.no_access.is_some() {
-        return crate::remote::refresh(table).await;
-    }
-    Ok(TableRef { historical: false, ..Snapshot::latest(&table).await?.table.clone() })
 }
 
 fn recreated(table: &TableRef) -> Error {

@@ -8,15 +8,14 @@ pub mod settings;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::io::ErrorKind;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use lance::io::commit::namespace_manifest::LanceNamespaceExternalManifestStore;
 use lance_io::object_store::{
     ObjectStore, ObjectStoreParams, ObjectStoreProvider, ObjectStoreRegistry, StorageOptions,
     StorageOptionsAccessor, StorageOptionsProvider,
 };
-use lance_table::io::commit::external_manifest::ExternalManifestCommitHandler;
+use lance_table::io::commit::external_manifest::{ExternalManifestCommitHandler, ExternalManifestStore};
 use lance_table::io::commit::{CommitHandler, commit_handler_from_url};
 use object_store::StaticCredentialProvider;
 use object_store::aws::{AmazonS3ConfigKey, AwsCredential, AwsCredentialProvider};
@@ -24,12 +23,11 @@ use object_store::path::Path;
 use url::Url;
 
 pub use self::location::printable;
-use crate::cache::{Key, Weigh};
-use crate::catalog::Namespace;
-use crate::error::{self, required};
-use crate::metrics::Metrics;
+use crate::base::cache::{Key, Weigh};
+use crate::base::error::{self, required};
+use crate::base::metrics::Metrics;
+use crate::base::runtime::runtime;
 use crate::proto::{Name, TableRef};
-use crate::runtime::runtime;
 use crate::{Error, Result};
 
 /// On a file system Lance commits by a hard link, which many mounts of object storage lack. It
@@ -115,6 +113,21 @@ pub fn access_key(table: &TableRef) -> Key {
     Key::of((&table.uri, &table.storage, origin))
 }
 
+/// What a table needs of the catalog that it came from, which is a layer above this one.
+#[async_trait]
+pub trait Origins: Sync {
+    async fn credentials(&self, origin: &Name) -> Result<HashMap<String, String>>;
+
+    /// For a table whose versions the catalog manages.
+    async fn versions(&self, origin: &Name, uri: &str) -> Result<Arc<dyn ExternalManifestStore>>;
+}
+
+static ORIGINS: OnceLock<&dyn Origins> = OnceLock::new();
+
+pub fn consult(origins: &'static dyn Origins) {
+    ORIGINS.get_or_init(|| origins);
+}
+
 /// Asks the catalog for fresh credentials, and lays them over the user's own options.
 struct Vendor {
     origin: Name,
@@ -131,8 +144,7 @@ impl fmt::Debug for Vendor {
 
 impl Vendor {
     async fn fetch(&self) -> Result<HashMap<String, String>> {
-        let namespace = Namespace::connect(&self.origin).await?;
-        let vended = namespace.describe_table(&self.origin.parts).await?.storage_options.unwrap_or_default();
+        let vended = required(ORIGINS.get())?.credentials(&self.origin).await?;
         hide_secrets(&vended);
         Ok(settings::overlay(&self.uri, self.fixed.clone(), vended).into_iter().collect())
     }
@@ -200,12 +212,6 @@ pub async fn commit_handler(table: &TableRef) -> Result<Arc<dyn CommitHandler>> 
     if !table.managed_versioning {
         return Ok(commit_handler_from_url(&table.uri, &Some(params(table).await?)).await?);
     }
-    let origin = required(table.origin.as_ref())?;
-    let namespace = Namespace::connect(origin).await?;
-    let store = LanceNamespaceExternalManifestStore::for_table_uri(
-        namespace.connection()?.clone(),
-        namespace.id(&origin.parts),
-        &table.uri,
-    )?;
-    Ok(Arc::new(ExternalManifestCommitHandler { external_manifest_store: Arc::new(store) }))
+    let versions = required(ORIGINS.get())?.versions(required(table.origin.as_ref())?, &table.uri).await?;
+    Ok(Arc::new(ExternalManifestCommitHandler { external_manifest_store: versions }))
 }

@@ -19,9 +19,9 @@ use super::commit::Gate;
 use super::history::operations_since;
 use super::identity::Mark;
 use super::{Snapshot, load, storage};
-use crate::error::Kind;
+use crate::base::error::Kind;
+use crate::base::runtime::runtime;
 use crate::proto::TableRef;
-use crate::runtime::runtime;
 use crate::{Error, Result};
 
 const MAX_ATTEMPTS: u32 = 40;
@@ -128,7 +128,7 @@ impl Transaction {
     }
 
     /// For a change that only Lance can put together. Each commit that it makes is checked.
-    pub async fn commit_with<T, F>(&self, change: impl FnOnce(Dataset) -> F) -> Result<T>
+    pub(super) async fn commit_with<T, F>(&self, change: impl FnOnce(Dataset) -> F) -> Result<T>
     where
         F: Future<Output = lance::Result<T>>,
     {

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, TimeUnit};
 use serde_json::Value;
 
 use super::{MAX_CHARACTERS, convert, is_json, layout, sql_field};
-use crate::error::required;
+use crate::base::error::required;
 use crate::{Error, Result};
 
 fn children(data_type: &DataType) -> &[FieldRef] {

@@ -6,6 +6,7 @@ mod convert;
 mod declare;
 mod exact;
 mod properties;
+mod records;
 pub mod unsafe_row;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,8 @@ pub use self::exact::{
     dictionary_loads, has_narrow_keys, is_finer_than_sql, require_storable, with_old_bits,
 };
 pub use self::properties::column_property;
-use crate::error::required;
+pub use self::records::Records;
+use crate::base::error::required;
 use crate::proto::sql_type::Kind;
 use crate::proto::{Field, SqlType};
 use crate::{Error, Result};
@@ -228,7 +230,7 @@ pub fn find_field<'a>(fields: &'a [Field], name: &str) -> Result<&'a Field> {
     let found =
         exact.or_else(|| fields.iter().find(|field| field.name.to_lowercase() == name.to_lowercase()));
     found.ok_or_else(|| {
-        let near = crate::options::nearest(name, fields.iter().map(|field| field.name.as_str()));
+        let near = crate::base::options::nearest(name, fields.iter().map(|field| field.name.as_str()));
         let advice = near.map(|near| format!("; did you mean '{near}'?")).unwrap_or_default();
         Error::invalid(format!("there is no column '{name}'{advice}"))
     })

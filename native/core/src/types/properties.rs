@@ -1,7 +1,7 @@
 //! Table properties of the form `<column>.arrow.*` and `<column>.lance.*`, which choose a stored type.
 
 use super::{BLOB, FIXED_BINARY, FIXED_LIST, FLOAT16, JSON, LARGE_TEXT};
-use crate::options::nearest;
+use crate::base::options::nearest;
 use crate::{Error, Result};
 
 enum Values {

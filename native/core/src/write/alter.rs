@@ -10,8 +10,8 @@ use super::options::Layout;
 use super::plan::require_layout;
 use super::properties;
 use super::stage::require_free_name;
-use crate::error::required;
-use crate::options::Options;
+use crate::base::error::required;
+use crate::base::options::Options;
 use crate::proto::alteration::{Kind, SetProperty};
 use crate::proto::sql_type::Kind as Sql;
 use crate::proto::{AlterTable, Alteration, Field, TableInfo};
@@ -28,8 +28,7 @@ pub async fn alter(request: AlterTable) -> Result<TableInfo> {
 }
 
 async fn attempt(snapshot: Arc<Snapshot>, alterations: &[Alteration]) -> Result<Option<()>> {
-    let dataset = &snapshot.dataset;
-    let mut schema = dataset.schema().clone();
+    let mut schema = snapshot.schema().clone();
     let mut transaction = Transaction::on(&snapshot, Isolation::Exact);
     for alteration in alterations {
         match required(alteration.kind.as_ref())? {
@@ -37,14 +36,14 @@ async fn attempt(snapshot: Arc<Snapshot>, alterations: &[Alteration]) -> Result<
             _ => change_column(&snapshot, alteration, &mut schema)?,
         }
     }
-    let operation = if schema.fields != dataset.schema().fields {
-        schema.try_set_field_id(Some(dataset.manifest.max_field_id()))?;
+    let operation = if schema.fields != snapshot.schema().fields {
+        schema.try_set_field_id(Some(snapshot.max_field_id()))?;
         schema.validate()?;
         require_stored_column(&snapshot, &schema)?;
         match alterations.iter().any(|alteration| matches!(alteration.kind, Some(Kind::Add(_)))) {
             // A column that no file has reads as NULL.
             true => Operation::Merge {
-                fragments: dataset.fragments().to_vec(),
+                fragments: snapshot.stored_fragments().to_vec(),
                 schema,
                 preserves_nullability: true,
             },
@@ -70,7 +69,7 @@ fn require_stored_column(snapshot: &Snapshot, schema: &Schema) -> Result<()> {
             file.schema(schema).field_ids().iter().chain(file.fields.iter()).any(|id| leaves.contains(id))
         })
     };
-    if snapshot.dataset.fragments().iter().all(is_readable) {
+    if snapshot.stored_fragments().iter().all(is_readable) {
         return Ok(());
     }
     Err(Error::invalid(
@@ -109,8 +108,7 @@ fn property_change(snapshot: &Snapshot, property: &SetProperty) -> Result<Option
     if let Some(property) = value.iter().find_map(|value| types::column_property(&key, value).transpose()) {
         let property = property?;
         let name = property.column.split('.').next().unwrap_or_default();
-        if let Some(stored) =
-            snapshot.dataset.schema().fields.iter().find(|field| field.name.to_lowercase() == name)
+        if let Some(stored) = snapshot.schema().fields.iter().find(|field| field.name.to_lowercase() == name)
         {
             let markers = types::sql_field(&stored.into()).metadata;
             let own = markers.get(property.marker).or(stored.metadata.get(property.marker));
@@ -198,13 +196,13 @@ pub fn new_columns(snapshot: &Snapshot, fields: &[Field]) -> Result<arrow::datat
         return Err(Error::invalid(format!("the table already has a column '{}'", field.name)));
     }
     fields.iter().try_for_each(|field| require_free_name(&field.name))?;
-    let properties: BTreeMap<_, _> = snapshot.dataset.config().clone().into_iter().collect();
+    let properties: BTreeMap<_, _> = snapshot.config().clone().into_iter().collect();
     types::stored_schema(fields, &properties, false)
 }
 
 pub async fn set_primary_key(snapshot: &Snapshot, names: &[Vec<String>]) -> Result<String> {
     on_latest(&snapshot.table, |latest| async move {
-        if !latest.dataset.schema().unenforced_primary_key().is_empty() {
+        if !latest.schema().unenforced_primary_key().is_empty() {
             return Err(Error::invalid("the table has a primary key already, and it can be set only once"));
         }
         let (mut fields, mut shown) = (HashMap::new(), Vec::new());

@@ -11,14 +11,14 @@ use lance_table::format::Fragment;
 
 use super::alter::new_columns;
 use super::plan::writable_schema;
-use super::rows::{Converter, Records};
-use crate::call::Port;
-use crate::error::required;
-use crate::metrics::Metrics;
+use super::rows::Converter;
+use crate::base::error::required;
+use crate::base::metrics::Metrics;
+use crate::base::port::Port;
 use crate::proto::sql_type::Kind;
 use crate::proto::{BackfillTask, Field, Written, request, tasks};
 use crate::table::{Isolation, ROW_ADDRESS, Snapshot, Transaction, fragment_of};
-use crate::types::find_field;
+use crate::types::{Records, find_field};
 use crate::{Error, Result, replies};
 
 pub struct Backfill<'a> {
@@ -76,8 +76,8 @@ pub async fn backfill(snapshot: &Arc<Snapshot>, what: Backfill<'_>, port: &Port)
 }
 
 fn all_added(snapshot: &Snapshot, operations: Vec<Operation>, stored: &[ArrowField]) -> Result<Operation> {
-    let mut schema = snapshot.dataset.schema().merge(&Schema::new(stored.to_vec()))?;
-    schema.try_set_field_id(Some(snapshot.dataset.manifest.max_field_id()))?;
+    let mut schema = snapshot.schema().merge(&Schema::new(stored.to_vec()))?;
+    schema.try_set_field_id(Some(snapshot.max_field_id()))?;
     let mut changed = HashMap::new();
     for operation in operations {
         if let Operation::Merge { fragments, schema: written, .. } = operation {
@@ -86,8 +86,7 @@ fn all_added(snapshot: &Snapshot, operations: Vec<Operation>, stored: &[ArrowFie
         }
     }
     let fragments = snapshot
-        .dataset
-        .fragments()
+        .stored_fragments()
         .iter()
         .map(|fragment| changed.remove(&fragment.id).unwrap_or_else(|| fragment.clone()));
     Ok(Operation::Merge { fragments: fragments.collect(), schema, preserves_nullability: true })

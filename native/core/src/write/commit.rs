@@ -10,10 +10,10 @@ use super::options::WriteOptions;
 use super::plan::file_format;
 use super::task::Sink;
 use super::{epoch, new_fragments, operations};
-use crate::error::{Kind, required};
+use crate::base::error::{Kind, required};
+use crate::base::runtime::overlapped;
 use crate::proto::write_plan::Mode;
 use crate::proto::{FinishWrite, TableRef, WritePlan};
-use crate::runtime::overlapped;
 use crate::table::{Isolation, OWN_CONFIG, Snapshot, Transaction, storage};
 use crate::{Error, Result, catalog, index, scan};
 
@@ -94,7 +94,7 @@ async fn try_commit(request: &FinishWrite) -> Result<()> {
     let operation = match plan.mode() {
         Mode::Replace => {
             // Lance's overwrite can only add properties.
-            let keys = snapshot.dataset.config().keys();
+            let keys = snapshot.config().keys();
             let old = keys.filter(|key| !plan.properties.contains_key(*key) && !key.starts_with(OWN_CONFIG));
             transaction.config.extend(old.map(|key| (key.clone(), None)));
             transaction.file_format = Some(file_format(plan)?);
@@ -103,7 +103,7 @@ async fn try_commit(request: &FinishWrite) -> Result<()> {
         Mode::OverwritePartitions if fragments.is_empty() => return Ok(()),
         Mode::Truncate | Mode::OverwritePartitions => Operation::Overwrite {
             fragments,
-            schema: snapshot.dataset.schema().clone(),
+            schema: snapshot.schema().clone(),
             config_upsert_values: None,
             initial_bases: None,
         },
@@ -187,7 +187,6 @@ async fn delete_and_insert(
         compacted_sstables: Vec::new(),
         // Any column may have changed, so no index may claim the new fragments.
         fields_for_preserving_frag_bitmap: snapshot
-            .dataset
             .schema()
             .fields_pre_order()
             .map(|field| field.id as u32)

@@ -28,7 +28,7 @@ pub fn record(epoch: &Epoch, transaction: &mut Transaction) {
 
 pub async fn is_committed(epoch: &Epoch, snapshot: &Snapshot) -> Result<bool> {
     let key = key(&epoch.query_id);
-    let last = match snapshot.dataset.config().get(&key) {
+    let last = match snapshot.config().get(&key) {
         Some(last) => Some(last.clone()),
         None => positions_in_commits(snapshot).await?.remove(&key),
     };
@@ -36,9 +36,7 @@ pub async fn is_committed(epoch: &Epoch, snapshot: &Snapshot) -> Result<bool> {
 }
 
 async fn positions_in_commits(snapshot: &Snapshot) -> Result<BTreeMap<String, String>> {
-    let mut versions: Vec<_> =
-        snapshot.dataset.version_refs().await?.iter().map(|version| version.version).collect();
-    versions.sort_unstable();
+    let versions = snapshot.version_numbers().await?;
     let reads = versions.into_iter().rev().take(LOOKBACK).map(|version| transaction_at(snapshot, version));
     let mut transactions = stream::iter(reads.collect::<Vec<_>>()).buffered(16);
     let mut positions = BTreeMap::new();
@@ -56,7 +54,7 @@ async fn positions_in_commits(snapshot: &Snapshot) -> Result<BTreeMap<String, St
 pub async fn migrate_positions(snapshot: &Snapshot) -> Result<Arc<Snapshot>> {
     let positions = &positions_in_commits(snapshot).await?;
     on_latest(&snapshot.table, |latest| async move {
-        let missing = positions.iter().filter(|(key, _)| !latest.dataset.config().contains_key(*key));
+        let missing = positions.iter().filter(|(key, _)| !latest.config().contains_key(*key));
         let missing: BTreeMap<_, _> = missing.map(|(key, last)| (key.clone(), Some(last.clone()))).collect();
         if missing.is_empty() {
             return Ok(Some(latest));

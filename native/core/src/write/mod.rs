@@ -21,11 +21,10 @@ pub use self::backfill::{Backfill, backfill, backfill_rows};
 pub use self::commit::{abort, commit};
 pub use self::epoch::migrate_positions;
 pub use self::plan::plan;
-pub use self::rows::Records;
 pub use self::stage::stage;
 pub use self::task::write_rows;
 pub use self::verify::require_readable;
-use crate::error::Kind;
+use crate::base::error::Kind;
 use crate::proto::Written;
 use crate::{Error, Result};
 

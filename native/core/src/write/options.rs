@@ -3,7 +3,7 @@
 use lance::dataset::WriteParams;
 use lance_file::version::LanceFileVersion;
 
-use crate::options::Options;
+use crate::base::options::Options;
 use crate::proto::{Name, WritePlan};
 use crate::table::storage::settings::COMMON_KEYS;
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS};

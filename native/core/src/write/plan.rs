@@ -6,7 +6,7 @@ use lance_arrow::json::lance_json_to_arrow_json;
 use lance_file::version::LanceFileVersion;
 
 use super::options::{Layout, WriteOptions};
-use crate::error::required;
+use crate::base::error::required;
 use crate::proto::write_plan::Mode;
 use crate::proto::{Field, Name, PlanWrite, WritePlan};
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_writable};
@@ -22,7 +22,7 @@ pub fn file_format(plan: &WritePlan) -> Result<LanceFileVersion> {
 
 /// A table's schema as Lance's writer takes it: JSON arrives as text.
 pub fn writable_schema(snapshot: &Snapshot) -> Schema {
-    let schema = Schema::from(snapshot.dataset.schema());
+    let schema = Schema::from(snapshot.schema());
     Schema::new_with_metadata(
         schema.fields.iter().map(|field| lance_json_to_arrow_json(field)).collect::<Vec<_>>(),
         schema.metadata,
@@ -38,7 +38,7 @@ pub fn has_format(snapshot: &Snapshot, wanted: Option<LanceFileVersion>) -> bool
 }
 
 pub fn require_layout(snapshot: &Snapshot, wanted: Layout) -> Result<()> {
-    let stable = snapshot.dataset.manifest.uses_stable_row_ids();
+    let stable = snapshot.has_stable_row_ids();
     let (name, own) = match wanted.stable_row_ids {
         Some(wanted) if wanted != stable => (STABLE_ROW_IDS, stable.to_string()),
         _ if !has_format(snapshot, wanted.file_format) => (FILE_FORMAT, snapshot.file_format().to_string()),
@@ -80,7 +80,7 @@ pub fn into_existing(snapshot: &Snapshot, name: &Name, mode: Mode) -> Result<Wri
     Ok(WritePlan {
         table: Some(snapshot.table.clone()),
         file_format: snapshot.file_format().to_string(),
-        stable_row_ids: snapshot.dataset.manifest.uses_stable_row_ids(),
+        stable_row_ids: snapshot.has_stable_row_ids(),
         ..outline(name, mode, &writable_schema(snapshot))?
     })
 }

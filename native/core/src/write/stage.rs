@@ -8,9 +8,9 @@ use arrow::datatypes::{DataType, FieldRef, Schema};
 use super::options::{Layout, WriteOptions};
 use super::plan::{has_format, into_existing, outline, require_layout, writable_schema};
 use super::properties;
+use crate::base::error::{Kind, required};
+use crate::base::options::Options;
 use crate::catalog::{self, Namespace};
-use crate::error::{Kind, required};
-use crate::options::Options;
 use crate::proto::write_plan::Mode;
 use crate::proto::{Field, Name, StageTable, TableRef, WritePlan, stage_table};
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_writable, storage};
@@ -101,7 +101,7 @@ fn require_as_declared(request: &StageTable, snapshot: &Snapshot) -> Result<()> 
     };
     let fields = &request.fields;
     let is_set = |(key, value): (&String, &String)| {
-        properties::is_fixed(key) || snapshot.dataset.config().get(key) == Some(value)
+        properties::is_fixed(key) || snapshot.config().get(key) == Some(value)
     };
     if (fields.is_empty() || fields.len() == snapshot.fields.len() && fields.iter().all(is_stored))
         && given.iter().all(is_set)

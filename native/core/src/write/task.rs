@@ -8,11 +8,8 @@ use datafusion::physical_plan::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::channel::mpsc;
 use futures::{SinkExt, StreamExt};
-use lance::dataset::rowids::load_row_id_sequence;
 use lance::dataset::transaction::{Operation, Transaction};
-use lance::dataset::{
-    InsertBuilder, ProjectionRequest, TakeBuilder, WriteDestination, WriteMode, WriteParams,
-};
+use lance::dataset::{InsertBuilder, WriteDestination, WriteMode, WriteParams};
 use lance_file::version::LanceFileVersion;
 use lance_table::format::RowIdMeta;
 use lance_table::rowids::{RowIdSequence, write_row_ids};
@@ -21,14 +18,14 @@ use tokio::task::JoinSet;
 
 use super::options::WriteOptions;
 use super::plan::{file_format, stored_schema};
-use super::rows::{Converter, Records};
-use crate::call::Port;
-use crate::error::{Kind, required};
+use super::rows::Converter;
+use crate::base::error::{Kind, required};
+use crate::base::port::Port;
+use crate::base::runtime::runtime;
 use crate::proto::write_plan::Mode;
 use crate::proto::{WritePlan, Written};
-use crate::runtime::runtime;
 use crate::table::{Snapshot, fragment_of, storage};
-use crate::types::{dictionary_loads, is_finer_than_sql, with_old_bits};
+use crate::types::{Records, dictionary_loads, is_finer_than_sql, with_old_bits};
 use crate::{Error, Result};
 
 /// Lance's writer, running beside the conversion of rows. Dropping it cancels the writer.
@@ -66,13 +63,10 @@ async fn write_files(plan: WritePlan, batches: SendableRecordBatchStream) -> Res
     let (destination, mode) = match plan.mode() {
         Mode::Create => (WriteDestination::Uri(&table.uri), WriteMode::Create),
         // Appending takes the table's own field ids, also where the rows will replace all others.
-        mode => {
-            let dataset = Snapshot::open(table).await?.dataset.clone();
-            (
-                WriteDestination::Dataset(dataset),
-                if mode == Mode::Replace { WriteMode::Overwrite } else { WriteMode::Append },
-            )
-        }
+        mode => (
+            Snapshot::open(table).await?.destination(),
+            if mode == Mode::Replace { WriteMode::Overwrite } else { WriteMode::Append },
+        ),
     };
     let params = WriteParams {
         mode,
@@ -188,16 +182,14 @@ async fn write_all(plan: &WritePlan, port: &Port, ended: &mut bool) -> Result<Wr
 /// The engine sends back whole rows, in which times have lost what is finer than SQL. Where it has left
 /// a value as it was, this puts the stored one back.
 async fn with_unseen_bits(snapshot: &Snapshot, addresses: &[u64], batch: RecordBatch) -> Result<RecordBatch> {
-    let stored = snapshot.dataset.schema();
+    let stored = snapshot.schema();
     let finer = stored.fields.iter().filter(|field| is_finer_than_sql(&field.data_type()));
     let ids: Vec<_> = finer.map(|field| field.id).collect();
     if ids.is_empty() {
         return Ok(batch);
     }
-    let projection = ProjectionRequest::from_schema(stored.project_by_ids(&ids, true));
-    let projection = Arc::new(projection.into_projection_plan(snapshot.dataset.clone())?);
-    let take = TakeBuilder::try_new_from_addresses(snapshot.dataset.clone(), addresses.to_vec(), projection)?;
-    let (old, schema) = (Box::pin(take.execute()).await?, batch.schema());
+    let (old, schema) =
+        (snapshot.take(addresses.to_vec(), stored.project_by_ids(&ids, true)).await?, batch.schema());
     let columns = schema.fields().iter().zip(batch.columns()).map(|(field, new)| {
         old.column_by_name(field.name()).map_or(Ok(new.clone()), |old| with_old_bits(field, new, old))
     });
@@ -215,12 +207,7 @@ async fn keep_row_ids(
     for address in addresses {
         let fragment = fragment_of(*address);
         if let std::collections::hash_map::Entry::Vacant(entry) = sequences.entry(fragment) {
-            entry.insert(
-                load_row_id_sequence(&snapshot.dataset, snapshot.fragment(fragment)?)
-                    .await?
-                    .iter()
-                    .collect::<Vec<_>>(),
-            );
+            entry.insert(snapshot.row_ids(fragment).await?.iter().collect::<Vec<_>>());
         }
         ids.push(*required(sequences[&fragment].get(*address as u32 as usize))?);
     }

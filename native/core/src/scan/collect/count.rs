@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::Collector;
 use crate::Result;
-use crate::error::required;
+use crate::base::error::required;
 use crate::proto::Slice;
 use crate::scan::filter::Filter;
 use crate::scan::prepare::Job;

@@ -14,15 +14,14 @@ use lancet_search::collect::Facets;
 
 use super::Collector;
 use crate::Result;
-use crate::memory::Reservation;
+use crate::base::memory::Reservation;
+use crate::base::runtime::runtime;
 use crate::proto::sql_type::Kind;
 use crate::proto::{ScanSpec, Slice};
-use crate::runtime::runtime;
-use crate::scan::bitmap;
 use crate::scan::program::{Draft, Output, Program};
 use crate::scan::read::{Reader, SLICES_AT_A_TIME};
 use crate::scan::spec::searches_of;
-use crate::table::Column;
+use crate::table::{Column, bitmap};
 use crate::types::layout;
 
 /// More groups than fit this are seldom hit twice, so holding them would save little.

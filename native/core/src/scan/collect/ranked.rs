@@ -9,8 +9,8 @@ use roaring::RoaringTreemap;
 
 use super::Collector;
 use crate::Result;
-use crate::error::required;
-use crate::memory::Reservation;
+use crate::base::error::required;
+use crate::base::memory::Reservation;
 use crate::proto::{Prepared, ScanPart, ScanSpec, SortKey, Winners};
 use crate::scan::prepare::Job;
 use crate::scan::program::{Draft, Measure, Output, Program};
@@ -18,8 +18,7 @@ use crate::scan::rank::{Contest, Ranking};
 use crate::scan::read::{Chosen, Merits};
 use crate::scan::sort::{First, WHAT, stored_keys};
 use crate::scan::spec::ranking;
-use crate::scan::{bitset, selection};
-use crate::table::{Column, SCORE, address};
+use crate::table::{Column, SCORE, address, bitset, selection};
 
 /// A larger top-k is not merged on the driver: each task returns its own best rows.
 const MAX_GATHERED_ROWS: usize = 10_000;

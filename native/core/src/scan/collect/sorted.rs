@@ -5,11 +5,10 @@ use async_trait::async_trait;
 use super::Collector;
 use crate::Result;
 use crate::proto::{ScanSpec, SortKey};
-use crate::scan::bitmap;
 use crate::scan::program::{Draft, Program};
 use crate::scan::read::Chosen;
 use crate::scan::sort::{First, stored_keys};
-use crate::table::Column;
+use crate::table::{Column, bitmap};
 
 const MAX_SORTED_ROWS: u64 = 100_000;
 

@@ -12,8 +12,8 @@ use lancet_search::statistics::Counts;
 
 use super::{Searcher, unopened};
 use crate::Result;
+use crate::base::runtime::runtime;
 use crate::proto::Slice;
-use crate::runtime::runtime;
 
 pub const MANY_TERMS: usize = 16;
 /// A posting with a position or two.

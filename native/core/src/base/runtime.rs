@@ -14,10 +14,9 @@ use once_cell::sync::OnceCell;
 use parking_lot::RwLock;
 use tokio::task::JoinSet;
 
-use crate::cache::Cache;
-use crate::cancel::{Token, checkpoint};
-use crate::open_files::OpenFiles;
-use crate::settings::{CACHE_ADVICE, Settings};
+use crate::base::cache::Cache;
+use crate::base::cancel::{Token, checkpoint};
+use crate::base::settings::{CACHE_ADVICE, Settings};
 use crate::{Error, Result, proto};
 
 /// Lance's futures are deep, above all when unoptimised. Untouched stack costs no memory.
@@ -29,14 +28,13 @@ pub const BATCH_BYTES: u64 = 16 << 20;
 pub const READ_AHEAD_BYTES: u64 = 64 << 20;
 /// An index build is far slower than storage. Lance would read 256 MiB ahead of it, and 2 GiB on S3.
 const BUILD_READ_AHEAD_BYTES: &CStr = c"33554432";
-const TIDY_EVERY: Duration = Duration::from_secs(1);
+pub const TIDY_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Runtime {
     pub tokio: tokio::runtime::Runtime,
     /// Times the engine's waits. The workers' own timers stand still while all of them compute.
     pub clock: tokio::runtime::Runtime,
     pub cache: Cache,
-    pub open_files: OpenFiles,
     pub cores: usize,
     /// What the cache and all reservations may hold together. Lance's caches have the rest.
     pub pool_bytes: u64,
@@ -96,8 +94,8 @@ impl Runtime {
             RwLock::new(new_session(memory))
         };
         let pool_bytes = memory / 5 * 4;
-        let (cache, open_files) = (Cache::new(pool_bytes / 2, pool_bytes), OpenFiles::default());
-        Ok(Self { tokio, clock, cache, open_files, cores, pool_bytes, memory, session })
+        let cache = Cache::new(pool_bytes / 2, pool_bytes);
+        Ok(Self { tokio, clock, cache, cores, pool_bytes, memory, session })
     }
 
     pub fn session(&self) -> Arc<Session> {
@@ -121,7 +119,6 @@ async fn tidy() {
     loop {
         tokio::time::sleep(TIDY_EVERY).await;
         if let Some(runtime) = RUNTIME.get() {
-            runtime.open_files.close_idle();
             runtime.cache.release_unused();
         }
     }

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tokio::sync::{Mutex, mpsc};
 
-use super::dispatch;
-use crate::error::{Kind, required};
-use crate::metrics::Metrics;
+use crate::base::error::{Kind, required};
+use crate::base::metrics::Metrics;
+use crate::base::runtime::{runtime, spawned};
 use crate::proto::{self, Reply, Request, TaskResults, reply, request, tasks};
-use crate::runtime::{runtime, spawned};
 use crate::{Error, Result};
 
 #[allow(clippy::large_enum_variant)]
@@ -33,8 +33,12 @@ pub struct Task {
     pub affinity: u64,
 }
 
+/// Answers a request, as a task on the driver route needs.
+pub type Runner = for<'a> fn(Request, &'a Port) -> BoxFuture<'a, Result<reply::Kind>>;
+
 #[derive(Clone)]
 pub struct Port {
+    runner: Runner,
     events: mpsc::Sender<Event>,
     input: Arc<Mutex<mpsc::Receiver<Vec<u8>>>>,
     pub metrics: Arc<Metrics>,
@@ -46,14 +50,14 @@ fn cancelled() -> Error {
 
 impl Port {
     /// Each channel holds one item, which bounds memory and lets both sides work at once.
-    pub(super) fn open() -> (Self, mpsc::Sender<Vec<u8>>, mpsc::Receiver<Event>) {
+    pub fn open(runner: Runner) -> (Self, mpsc::Sender<Vec<u8>>, mpsc::Receiver<Event>) {
         let (events, event_receiver) = mpsc::channel(1);
         let (input_sender, input) = mpsc::channel(1);
-        let port = Self { events, input: Arc::new(Mutex::new(input)), metrics: Arc::default() };
+        let port = Self { runner, events, input: Arc::new(Mutex::new(input)), metrics: Arc::default() };
         (port, input_sender, event_receiver)
     }
 
-    pub(super) async fn finish(&self, reply: reply::Kind) {
+    pub async fn finish(&self, reply: reply::Kind) {
         // Nobody is left to tell if the call was closed.
         let _ = self.events.send(Event::Reply(reply)).await;
     }
@@ -75,7 +79,7 @@ impl Port {
         let alone = tasks.len() == 1;
         let running = tasks.into_iter().map(|task| {
             let port = self.clone();
-            let work = async move { dispatch::run(Request { kind: Some(task.request) }, &port).await };
+            let work = async move { (port.runner)(Request { kind: Some(task.request) }, &port).await };
             async move { if alone { work.await } else { spawned(work).await } }
         });
         stream::iter(running.collect::<Vec<_>>()).buffered(runtime()?.cores * 4).try_collect().await

@@ -6,16 +6,18 @@ use lancet_search::Tokenizer;
 
 use super::analyser::{Analyser, sent};
 use super::defaults::complete;
+use super::take_params;
 use crate::Result;
-use crate::cancel::checkpoint;
-use crate::index::Method;
-use crate::options::Options;
+use crate::base::cancel::checkpoint;
+use crate::base::options::Options;
 use crate::proto::{AnalyseRow, Value, Values, value};
+use crate::table::indexes::Params;
 
 /// The analyser of an index that was created with these options.
 fn analyser_with(text: &str) -> Result<Arc<Analyser>> {
     let mut options = Options::parse("lance_tokenize", text)?;
-    let params = Method::FullText.params(&mut options)?;
+    let mut params = Params::new();
+    take_params(&mut options, &mut params)?;
     let params = complete(params).map_err(|error| options.error(error))?;
     options.finish()?;
     Analyser::parse(&serde_json::Value::Object(params).to_string())

@@ -6,11 +6,10 @@
 
 use std::collections::BTreeSet;
 
-use lance_index::scalar::inverted::InvertedIndexParams;
 use serde_json::{Value, json};
 
 use super::analyser::Analyser;
-use crate::index::Params;
+use crate::table::indexes::{Params, TextOptions};
 use crate::{Error, Result};
 
 /// A SHA-512 has half as many bytes. Without a limit, encoded files would fill the dictionary.
@@ -30,8 +29,7 @@ pub fn complete(mut given: Params) -> Result<Params> {
     if given.remove("defaults") != Some(json!("lance")) && !is_stored {
         choose(&mut given)?;
     }
-    let params: InvertedIndexParams = serde_json::from_value(given.into())?;
-    Ok(serde_json::from_value(serde_json::to_value(params)?)?)
+    TextOptions::of(&given)?.params()
 }
 
 fn choose(params: &mut Params) -> Result<()> {

@@ -1,34 +1,37 @@
-//! An index segment, read directly. Lance has no search without scoring, and its own loses rows.
+//! Which rows an index's segments answer for, and a full-text segment's postings by fragment.
+//!
+//! Those are read directly, since Lance has no search without scoring, and its own loses rows.
 
+mod coverage;
 mod decoded;
 mod expansion;
-mod files;
 mod rows;
+mod trust;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use futures::future::try_join;
-use lance_index::scalar::inverted::PostingList;
 use lance_table::format::IndexMetadata;
 use lancet_search::Pattern;
 use lancet_search::postings::{POSTING_BYTES, Word, Words, intersection};
 use tokio::sync::OnceCell;
 
+pub use self::coverage::{Coverage, Covering, Source, percent};
 use self::decoded::ByFragment;
 use self::expansion::{Expanded, Pair};
-use self::files::Files;
 use self::rows::Rows;
-use super::analyser::Analyser;
-use super::coverage::Covering;
+pub use self::trust::{covered, predates_sound_coverage, trusted_segments};
 use crate::Result;
-use crate::cache::{Key, Weigh};
-use crate::cancel::checkpoint;
-use crate::error::required;
-use crate::memory::Reservation;
-use crate::metrics::Metrics;
-use crate::runtime::{overlapped, runtime};
+use crate::analysis::Analyser;
+use crate::base::cache::{Key, Weigh};
+use crate::base::cancel::checkpoint;
+use crate::base::error::required;
+use crate::base::memory::Reservation;
+use crate::base::metrics::Metrics;
+use crate::base::runtime::{overlapped, runtime};
 use crate::table::Snapshot;
+use crate::table::indexes::{Files, StoredList};
 
 /// One read asks for no more words, so that memory is reserved as they come.
 const WORDS_AT_A_TIME: usize = 4096;
@@ -123,8 +126,9 @@ impl<'a> Segment<'a> {
 
     async fn layout(&self) -> Result<Layout> {
         let read = || async {
-            let Files { analyser, has_positions, .. } = self.files().await?;
-            Ok(Layout { analyser: analyser.as_ref().map(|own| own.key), has_positions: *has_positions })
+            let options = self.files().await?.options.as_ref();
+            let analyser = options.and_then(|options| Analyser::of(options).ok()).map(|own| own.key);
+            Ok(Layout { analyser, has_positions: options.is_some_and(|options| options.has_positions()) })
         };
         once(&self.covering.facts.layout, read).await.copied()
     }
@@ -281,7 +285,7 @@ impl<'a> Segment<'a> {
             checkpoint();
             tokio::task::consume_budget().await;
             let own = lists.iter().map(|lists| lists[word].as_ref());
-            let least = POSTING_BYTES * own.clone().flatten().map(PostingList::len).sum::<usize>();
+            let least = POSTING_BYTES * own.clone().flatten().map(StoredList::documents).sum::<usize>();
             held.grow_to(bytes + least, WHAT)?;
             let postings = ByFragment::decode(own, rows);
             bytes += postings.bytes();

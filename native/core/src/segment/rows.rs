@@ -4,16 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use lance::index::DatasetIndexInternalExt;
-use lance_index::metrics::NoOpMetricsCollector;
 use lancet_search::postings::Lengths;
 
-use super::files::Files;
+use super::Covering;
 use crate::Result;
-use crate::cache::Weigh;
-use crate::memory::Reservation;
-use crate::metrics::Metrics;
-use crate::search::coverage::Covering;
+use crate::base::cache::Weigh;
+use crate::base::memory::Reservation;
+use crate::base::metrics::Metrics;
+use crate::table::indexes::Files;
 use crate::table::{Snapshot, fragment_of};
 
 /// The address of a document whose row has gone or moved out of the segment.
@@ -51,16 +49,12 @@ impl Rows {
         let _held = Reservation::new(MAPPING_BYTES * count, "the rows of an index segment")?;
         let documents =
             try_join_all(files.partitions.iter().map(|partition| partition.documents(metrics))).await?;
-        let stable = match snapshot.dataset.manifest.uses_stable_row_ids() {
+        let stable = match snapshot.has_stable_row_ids() {
             true => Some(snapshot.stable_ids(&covering.fragments, metrics).await?),
             false => None,
         };
-        let moves = snapshot.dataset.open_frag_reuse_index(&NoOpMetricsCollector).await?;
-        let locate = |id: u64| match (&stable, &moves) {
-            (Some(ids), _) => ids.address(id),
-            (None, Some(moves)) => moves.remap_row_id(id),
-            (None, None) => Some(id),
-        };
+        let moved = snapshot.moves().await?;
+        let locate = |id: u64| stable.as_ref().map_or_else(|| moved(id), |ids| ids.address(id));
         let mut lengths = BTreeMap::new();
         for id in &covering.fragments {
             lengths.insert(*id, vec![0; snapshot.size(*id)?.rows as usize]);

@@ -5,8 +5,6 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
-use lance_index::scalar::inverted::InvertedIndexParams;
-use lance_index::scalar::inverted::tokenizer::document_tokenizer::LanceTokenizer;
 use lancet_search::{Token, Tokenizer as _};
 use lru::LruCache;
 use once_cell::sync::{Lazy, OnceCell};
@@ -15,9 +13,9 @@ use serde_json::Value;
 
 use super::defaults::complete;
 use super::lost::Probes;
-use crate::cache::Key;
-use crate::index::Params;
+use crate::base::cache::Key;
 use crate::proto::match_row;
+use crate::table::indexes::{Params, StoredTokenizer, TextOptions};
 use crate::{Error, Result};
 
 /// Index settings that change how terms are stored, and not what they are.
@@ -34,19 +32,18 @@ pub struct Analyser {
     pub key: Key,
     pub makes_ngrams: bool,
     /// The settings, parsed.
-    pub(super) params: Params,
-    tokenizer: Box<dyn LanceTokenizer>,
-    /// A faster tokenizer that gives the same terms of ASCII text.
-    for_ascii: Option<Box<dyn LanceTokenizer>>,
+    pub params: Params,
+    tokenizer: Tokenizer,
     probes: OnceCell<Probes>,
     /// Cloning a tokenizer allocates each of its filters, which is much beside a short query.
     spare: Mutex<Option<Tokenizer>>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Tokenizer {
-    general: Box<dyn LanceTokenizer>,
-    for_ascii: Option<Box<dyn LanceTokenizer>>,
+    general: StoredTokenizer,
+    /// A faster one that gives the same terms of ASCII text.
+    for_ascii: Option<StoredTokenizer>,
 }
 
 impl Analyser {
@@ -64,18 +61,15 @@ impl Analyser {
                 "text cannot be analysed here, because the table's index is out of reach; give this job access to the table's storage, or keep to searches that its catalog can answer",
             ));
         }
-        let params = if settings.is_empty() {
-            serde_json::from_value(complete(Params::new())?.into())?
-        } else {
-            serde_json::from_str(settings)?
-        };
-        let analyser = Arc::new(Self::build(&params)?);
+        let params =
+            if settings.is_empty() { complete(Params::new())? } else { serde_json::from_str(settings)? };
+        let analyser = Arc::new(Self::build(&TextOptions::of(&params)?)?);
         BUILT.lock().put(settings.to_string(), analyser.clone());
         Ok(analyser)
     }
 
-    pub fn of(params: &InvertedIndexParams) -> Result<Arc<Self>> {
-        Self::parse(&serde_json::to_string(params)?)
+    pub fn of(options: &TextOptions) -> Result<Arc<Self>> {
+        Self::parse(&serde_json::to_string(&options.params()?)?)
     }
 
     /// That of `params`, with the entries of `changes` in place of their own.
@@ -85,8 +79,8 @@ impl Analyser {
         Self::parse(&Value::Object(params).to_string())
     }
 
-    fn build(params: &InvertedIndexParams) -> Result<Self> {
-        let mut settings: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(params)?)?;
+    fn build(options: &TextOptions) -> Result<Self> {
+        let mut settings = options.params()?;
         if settings.get("lance_tokenizer").is_some_and(|kind| kind == "json") {
             return Err(Error::unsupported(
                 "a full-text index on a JSON column cannot be searched; copy the text to a STRING column",
@@ -105,25 +99,21 @@ impl Analyser {
         let has_built_in_list =
             settings["remove_stop_words"] == true && settings["custom_stop_words"].is_null();
         let for_ascii = (base == "icu/split" && !has_built_in_list)
-            .then(|| params.clone().base_tokenizer("simple".to_string()).build());
+            .then(|| options.with_base_tokenizer("simple").tokenizer());
         let canonical = serde_json::to_string(&settings)?;
         Ok(Self {
             key: Key::of(&canonical),
             settings: canonical,
             params: settings,
-            for_ascii: for_ascii.transpose()?,
             probes: OnceCell::new(),
             makes_ngrams: base == "ngram",
-            tokenizer: params.build()?,
+            tokenizer: Tokenizer { for_ascii: for_ascii.transpose()?, general: options.tokenizer()? },
             spare: Mutex::default(),
         })
     }
 
     pub fn tokenizer(&self) -> Tokenizer {
-        Tokenizer {
-            general: self.tokenizer.box_clone(),
-            for_ascii: self.for_ascii.as_ref().map(|fast| fast.box_clone()),
-        }
+        self.tokenizer.clone()
     }
 
     pub(super) fn probes(&self) -> Result<&Probes> {
@@ -139,17 +129,8 @@ impl Analyser {
 }
 
 impl lancet_search::Tokenizer for Tokenizer {
-    fn each(&mut self, text: &str, mut visit: impl FnMut(Token)) {
-        let tokenizer = self.for_ascii.as_mut().filter(|_| text.is_ascii()).unwrap_or(&mut self.general);
-        let mut tokens = tokenizer.token_stream_for_doc(text);
-        while tokens.advance() {
-            let token = tokens.token();
-            visit(Token {
-                text: &token.text,
-                position: token.position as u32,
-                span: token.offset_from..token.offset_to,
-            });
-        }
+    fn each(&mut self, text: &str, visit: impl FnMut(Token)) {
+        self.for_ascii.as_mut().filter(|_| text.is_ascii()).unwrap_or(&mut self.general).each(text, visit)
     }
 }
 

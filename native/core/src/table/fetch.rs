@@ -12,15 +12,16 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lance::dataset::fragment::FragReadConfig;
 use lance::dataset::scanner::{RowAddrTreeMap, Scanner};
+use lance::dataset::{ProjectionRequest, TakeBuilder};
 use lance_core::datatypes::{BlobHandling, Field as StoredField, Schema};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use crate::error::required;
-use crate::metrics::Metrics;
+use super::{FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of};
+use crate::base::error::required;
+use crate::base::metrics::Metrics;
+use crate::base::runtime::{BATCH_BYTES, READ_AHEAD_BYTES};
 use crate::proto::Field;
 use crate::proto::sql_type::Kind;
-use crate::runtime::{BATCH_BYTES, READ_AHEAD_BYTES};
-use crate::table::{FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of};
 use crate::types::{convert, layout};
 use crate::{Error, Result};
 
@@ -57,7 +58,7 @@ impl Fetcher {
 
     pub fn unrestricted_scanner(&self) -> Scanner {
         let metrics = self.metrics.clone();
-        let mut scanner = self.snapshot.dataset.scan();
+        let mut scanner = self.snapshot.scanner();
         scanner.scan_stats_callback(Arc::new(move |counts| metrics.bytes_read.add(counts.bytes_read as u64)));
         scanner
     }
@@ -191,6 +192,22 @@ impl Fetcher {
             }
         }
         Ok(projection)
+    }
+}
+
+impl Snapshot {
+    /// Stored values as they are, in the order of `addresses`.
+    pub async fn take(&self, addresses: Vec<u64>, columns: Schema) -> Result<RecordBatch> {
+        let projection =
+            ProjectionRequest::from_schema(columns).into_projection_plan(self.dataset.clone())?;
+        let take =
+            TakeBuilder::try_new_from_addresses(self.dataset.clone(), addresses, Arc::new(projection))?;
+        Ok(Box::pin(take.execute()).await?)
+    }
+
+    /// A Lance scanner of the whole table.
+    pub fn scanner(&self) -> Scanner {
+        self.dataset.scan()
     }
 }
 

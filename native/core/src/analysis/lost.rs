@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::analyser::Analyser;
 use super::defaults::complete;
-use crate::index::Params;
+use crate::table::indexes::Params;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy)]

@@ -9,9 +9,9 @@ use std::sync::{Arc, Weak};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use crate::error::required;
-use crate::memory::{Reservation, reserved};
-use crate::metrics::Metrics;
+use crate::base::error::required;
+use crate::base::memory::{Reservation, reserved};
+use crate::base::metrics::Metrics;
 use crate::{Error, Result};
 
 pub trait Weigh: Any + Send + Sync {

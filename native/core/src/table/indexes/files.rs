@@ -1,5 +1,4 @@
-//! The files of a full-text segment. All that depends on their layout, which Lance declares
-//! unstable, is here.
+//! The files of a full-text segment. All that depends on their layout is here.
 
 use std::future::Future;
 use std::str::FromStr;
@@ -17,12 +16,13 @@ use lance_index::scalar::{IndexReader, IndexStore};
 use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 
-use crate::cache::{Key, Weigh};
-use crate::error::Kind;
-use crate::memory::Reservation;
-use crate::metrics::Metrics;
-use crate::runtime::{overlapped, runtime};
-use crate::search::analyser::Analyser;
+use super::TextOptions;
+use super::open_files::open_files;
+use crate::base::cache::{Key, Weigh};
+use crate::base::error::Kind;
+use crate::base::memory::Reservation;
+use crate::base::metrics::Metrics;
+use crate::base::runtime::overlapped;
 use crate::table::Snapshot;
 use crate::{Error, Result};
 
@@ -32,8 +32,7 @@ const POSITION_COLUMNS: [&str; 3] =
 #[derive(Default)]
 pub struct Files {
     /// Absent if we do not know the layout.
-    pub analyser: Option<Arc<Analyser>>,
-    pub has_positions: bool,
+    pub options: Option<TextOptions>,
     pub partitions: Vec<Partition>,
     /// Fragments whose postings Lance marked as stale and did not remove.
     pub retired: RoaringBitmap,
@@ -44,6 +43,20 @@ pub struct Partition {
     pub dictionary: fst::Map<Vec<u8>>,
     postings: File,
     documents: File,
+}
+
+/// A word's postings in one partition, as they were read.
+pub struct StoredList(PostingList);
+
+impl StoredList {
+    pub fn documents(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Each document's number, the word's frequency there, and its positions if they were read.
+    pub fn postings(&self) -> impl Iterator<Item = (u64, u32, Option<impl Iterator<Item = u32>>)> {
+        self.0.iter()
+    }
 }
 
 /// A word's row in a batch of postings.
@@ -103,7 +116,7 @@ impl File {
         let file = Self::open(&folder.store, folder.segment, &name).await?;
         let Some(table) = folder.local else { return Ok(file) };
         let key = Key::of((table, &file.path));
-        runtime()?.open_files.put(key, file.reader().await?);
+        open_files()?.put(key, file.reader().await?);
         Ok(Self { handle: Handle::Parked { store: folder.store.clone(), name, key }, ..file })
     }
 
@@ -112,11 +125,11 @@ impl File {
             Handle::Open(reader) => return Ok(reader.clone()),
             Handle::Parked { store, name, key } => (store, name, *key),
         };
-        if let Some(reader) = runtime()?.open_files.get(key) {
+        if let Some(reader) = open_files()?.get(key) {
             return Ok(reader);
         }
         let reader = naming(&self.path, store.open_index_file(name)).await?;
-        runtime()?.open_files.put(key, reader.clone());
+        open_files()?.put(key, reader.clone());
         Ok(reader)
     }
 
@@ -178,8 +191,8 @@ impl Files {
         let known = |partition: &Partition| {
             partition.postings.has(layout::POSTING_COL) && partition.postings.has(layout::LENGTH_COL)
         };
-        let analyser = if partitions.iter().all(known) { Analyser::of(&params).ok() } else { None };
-        let files = Self { analyser, has_positions: params.has_positions(), partitions, retired };
+        let options = partitions.iter().all(known).then_some(TextOptions(params));
+        let files = Self { options, partitions, retired };
         metrics
             .bytes_read
             .add(files.partitions.iter().map(|partition| partition.dictionary.as_fst().size() as u64).sum());
@@ -262,7 +275,7 @@ impl Partition {
         words: &[&str],
         with_positions: bool,
         metrics: &Metrics,
-    ) -> Result<Vec<Option<PostingList>>> {
+    ) -> Result<Vec<Option<StoredList>>> {
         let mut columns = vec![layout::POSTING_COL, layout::LENGTH_COL];
         columns.extend(POSITION_COLUMNS.iter().filter(|column| with_positions && self.postings.has(column)));
         let (batch, entries) = self.read_words(words, &columns).await?;
@@ -274,6 +287,7 @@ impl Partition {
         let batch = RecordBatch::try_new(Arc::new(schema), batch.columns().to_vec())?;
         let list = |entry: Entry| {
             PostingList::from_batch(&batch.slice(entry.index, 1), Some(0.0), Some(entry.documents))
+                .map(StoredList)
         };
         entries.into_iter().map(|entry| Ok(entry.map(list).transpose()?)).collect()
     }

@@ -21,16 +21,12 @@ use lance_linalg::distance::DistanceType;
 use lance_table::format::IndexMetadata;
 use prost::Message;
 
-use super::definition::Definition;
-use super::method::{Params, set};
-use super::{Index, Method};
-use crate::error::required;
-use crate::options::Options;
+use super::{Definition, Method, Params, set};
+use crate::base::error::required;
 use crate::table::Snapshot;
 use crate::{Error, Result};
 
-pub const DETAILS: &str = "VectorIndexDetails";
-pub const DISTANCES: [&str; 3] = ["l2", "cosine", "dot"];
+pub(super) const DETAILS: &str = "VectorIndexDetails";
 
 /// Options that Lance's details keep only as hints, and their keys there. It has no key for the first.
 const HINTS: [(&str, &str); 4] = [
@@ -47,33 +43,8 @@ pub struct Model {
     pub codebook: Vec<f32>,
 }
 
-fn has_pq(method: Method) -> bool {
+pub fn has_pq(method: Method) -> bool {
     matches!(method, Method::IvfPq | Method::IvfHnswPq)
-}
-
-pub fn take_params(method: Method, options: &mut Options, params: &mut Params) -> Result<()> {
-    set(params, "distance_type", options.choice("distance_type", &DISTANCES)?);
-    let mut counts = vec!["num_partitions", "sample_rate", "max_iters"];
-    if has_pq(method) {
-        counts.push("num_sub_vectors");
-        set(
-            params,
-            "num_bits",
-            options.take("num_bits", "4 or 8", |bits| {
-                bits.parse::<u8>().ok().filter(|bits| matches!(bits, 4 | 8))
-            })?,
-        );
-    } else if method != Method::IvfFlat {
-        set(params, "num_bits", options.number("num_bits", 8..=8)?);
-    }
-    if matches!(method, Method::IvfHnswPq | Method::IvfHnswSq) {
-        counts.extend(["m", "ef_construction", "prefetch_distance"]);
-        set(params, "max_level", options.number("max_level", 1..=64)?);
-    }
-    for name in counts {
-        set(params, name, options.count(name)?);
-    }
-    Ok(())
 }
 
 fn shape(stored: &DataType) -> Result<(usize, DataType)> {
@@ -105,7 +76,7 @@ fn details(segment: &IndexMetadata) -> Option<VectorIndexDetails> {
     VectorIndexDetails::decode(segment.index_details.as_ref()?.value.as_slice()).ok()
 }
 
-pub fn method_of(segment: &IndexMetadata) -> Option<Method> {
+pub(super) fn method_of(segment: &IndexMetadata) -> Option<Method> {
     let details = details(segment)?;
     match (details.compression?, details.hnsw_index_config.is_some()) {
         (Compression::Flat(_), false) => Some(Method::IvfFlat),
@@ -127,7 +98,7 @@ pub fn distance_of(segment: &IndexMetadata) -> Option<&'static str> {
     })
 }
 
-pub fn params_of(segment: &IndexMetadata) -> Result<Params> {
+pub(super) fn params_of(segment: &IndexMetadata) -> Result<Params> {
     let details = required(details(segment))?;
     let mut params = Params::new();
     set(&mut params, "distance_type", distance_of(segment));
@@ -187,7 +158,7 @@ impl Definition {
         }
     }
 
-    pub fn vector_params(&self, snapshot: &Snapshot, model: &Model) -> Result<VectorIndexParams> {
+    pub(super) fn vector_params(&self, snapshot: &Snapshot, model: &Model) -> Result<VectorIndexParams> {
         let (dimension, element) = self.shape(snapshot)?;
         let values = |values: &[f32]| cast(&Float32Array::from(values.to_vec()), &element);
         let (mut ivf, mut pq) = (self.ivf((model.centroids.len() / dimension).max(1)), self.pq());
@@ -276,12 +247,8 @@ impl Model {
         Ok(model)
     }
 
-    /// The model of an index's segments. A deferred index is trained now.
-    pub async fn of(index: &Index, definition: &Definition) -> Result<Self> {
-        let (snapshot, coverage) = (&index.snapshot, index.coverage());
-        let Some((segment, _)) = coverage.first().filter(|_| definition.method.is_vector()) else {
-            return Self::train(snapshot, definition).await;
-        };
+    /// The one that a segment was built with.
+    pub async fn of(snapshot: &Snapshot, definition: &Definition, segment: &IndexMetadata) -> Result<Self> {
         let opened = snapshot
             .dataset
             .open_vector_index(&definition.column(snapshot)?, &segment.uuid, &NoOpMetricsCollector)
@@ -289,7 +256,7 @@ impl Model {
         if opened.as_any().is::<IVFIndex>() {
             return Err(Error::unsupported(format!(
                 "index '{}' has a legacy layout, so it cannot be extended; replace it with CREATE INDEX",
-                index.name
+                segment.name
             )));
         }
         let codebook = if let Quantizer::Product(pq) = opened.quantizer() {
@@ -299,4 +266,12 @@ impl Model {
         };
         Ok(Self { centroids: floats(required(opened.ivf_model().centroids_array())?.values())?, codebook })
     }
+}
+
+pub async fn partitions(snapshot: &Snapshot, column: &str, segment: &IndexMetadata) -> Result<usize> {
+    Ok(snapshot
+        .dataset
+        .open_vector_index(column, &segment.uuid, &NoOpMetricsCollector)
+        .await?
+        .total_partitions())
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::RwLock;
 
-use crate::runtime::runtime;
+use crate::base::runtime::runtime;
 use crate::{Error, Result};
 
 const SHORTAGE: &str = "not enough native memory";

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use log::LevelFilter;
 
-use crate::options::Options;
+use crate::base::options::Options;
 use crate::{Result, proto};
 
 pub const CACHE_ADVICE: &str = "the caches are sized by spark.lancet.memory";

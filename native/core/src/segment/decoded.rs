@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use lance_index::scalar::inverted::PostingList;
 use lancet_search::postings::Postings;
 
 use super::rows::{DEAD, Rows};
-use crate::cache::Weigh;
+use crate::base::cache::Weigh;
 use crate::table::fragment_of;
+use crate::table::indexes::StoredList;
 
 /// For each fragment that has the word, ascending.
 pub struct ByFragment(Box<[(u32, Arc<Postings>)]>);
@@ -27,13 +27,13 @@ impl ByFragment {
     }
 
     /// `lists` has the word's list in each partition.
-    pub fn decode<'a>(lists: impl Iterator<Item = Option<&'a PostingList>>, rows: &Rows) -> Self {
+    pub fn decode<'a>(lists: impl Iterator<Item = Option<&'a StoredList>>, rows: &Rows) -> Self {
         let mut building = BTreeMap::<u32, Postings>::new();
         for (list, addresses) in lists.zip(&rows.addresses) {
             let Some(list) = list else { continue };
             // Documents of one fragment come in runs, so the map is seldom consulted.
             let mut current: Option<(u32, &mut Postings)> = None;
-            for (document, frequency, positions) in list.iter() {
+            for (document, frequency, positions) in list.postings() {
                 let address = addresses.get(document as usize).copied().unwrap_or(DEAD);
                 if address == DEAD {
                     continue;

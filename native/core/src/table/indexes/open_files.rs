@@ -6,9 +6,12 @@ use std::time::{Duration, Instant};
 
 use lance_index::scalar::IndexReader;
 use lru::LruCache;
+use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 
-use crate::cache::Key;
+use crate::Result;
+use crate::base::cache::Key;
+use crate::base::runtime::{TIDY_EVERY, runtime};
 
 const MOST: NonZeroUsize = NonZeroUsize::MIN.saturating_add(127);
 /// A deleted file keeps its disk space while it is open.
@@ -18,10 +21,18 @@ type Reader = Arc<dyn IndexReader>;
 
 pub struct OpenFiles(Mutex<LruCache<Key, (Reader, Instant)>>);
 
-impl Default for OpenFiles {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::new(MOST)))
-    }
+/// The process's.
+pub fn open_files() -> Result<&'static OpenFiles> {
+    static FILES: OnceCell<OpenFiles> = OnceCell::new();
+    FILES.get_or_try_init(|| {
+        runtime()?.clock.spawn(async {
+            loop {
+                tokio::time::sleep(TIDY_EVERY).await;
+                FILES.get().into_iter().for_each(OpenFiles::close_idle);
+            }
+        });
+        Ok(OpenFiles(Mutex::new(LruCache::new(MOST))))
+    })
 }
 
 impl OpenFiles {
@@ -36,7 +47,7 @@ impl OpenFiles {
         self.0.lock().put(key, (reader, Instant::now()));
     }
 
-    pub fn close_idle(&self) {
+    fn close_idle(&self) {
         let mut files = self.0.lock();
         while files.peek_lru().is_some_and(|(_, (_, used))| used.elapsed() > IDLE) {
             files.pop_lru();

@@ -11,12 +11,12 @@ use arrow::ipc::reader::{FileReader, StreamReader};
 use lance_core::datatypes::parse_field_path;
 use lance_namespace::models::{DescribeTableRequest, GetTableTagVersionRequest, QueryTableRequest};
 
-use crate::cache::{Key, Weigh};
-use crate::catalog::{Namespace, path_of};
-use crate::error::Kind;
+use super::{Namespace, path_of};
+use crate::base::cache::{Key, Weigh};
+use crate::base::error::Kind;
 
+use crate::base::runtime::runtime;
 use crate::proto::{Field, Name};
-use crate::runtime::runtime;
 use crate::{Error, Result, types};
 
 /// Each further request for the rest of a tie asks for this many times more rows.

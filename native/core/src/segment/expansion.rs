@@ -8,9 +8,9 @@ use lancet_search::Pattern;
 
 use super::Segment;
 use crate::Result;
-use crate::cache::{Key, Weigh};
-use crate::memory::Reservation;
-use crate::runtime::runtime;
+use crate::base::cache::{Key, Weigh};
+use crate::base::memory::Reservation;
+use crate::base::runtime::runtime;
 
 /// What a search spends on each word of each fuzzy term: in its statistics, its slices and its scorer.
 const PAIR_BYTES: usize = 80;

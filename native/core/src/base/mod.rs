@@ -1,0 +1,12 @@
+//! What every layer uses, and that knows no table.
+
+pub mod cache;
+pub mod cancel;
+pub mod error;
+pub mod memory;
+pub mod metrics;
+pub mod options;
+pub mod port;
+pub mod runtime;
+pub mod settings;
+mod values;
