@@ -116,6 +116,7 @@ bench: jar python $(call spark_home,$(SPARK))
 
 lint: tools python $(call spark_home,$(SPARK))
 	cargo fmt --all --check
+	$(VENV)/python ci/check_layers.py native/core/src
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(MVN) --non-recursive spotless:check checkstyle:check
 	$(VENV)/ruff format --check . && $(VENV)/ruff check .

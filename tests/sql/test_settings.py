@@ -91,7 +91,7 @@ def test_the_docs_list_every_jvm_flag():
 @pytest.mark.parametrize(
     ("section", "files"),
     [
-        ("Catalog options", ["catalog/options.rs"]),
+        ("Catalog options", ["catalog/options.rs", *(CORE / "catalog/kinds").glob("*.rs")]),
         ("Read options", ["catalog/load.rs", "scan/options.rs"]),
         ("Write options", ["write/options.rs"]),
     ],

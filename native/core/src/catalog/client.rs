@@ -1,20 +1,24 @@
 //! Lance's client of a catalog, with the time limits and retries that it lacks.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
-use bytes::Bytes;
+use lance::session::Session;
 use lance_namespace::LanceNamespace;
 use lance_namespace::error::{ErrorCode, NamespaceError};
-use lance_namespace::models::*;
+use lance_namespace::models::{
+    CreateTableVersionRequest, CreateTableVersionResponse, ListTableVersionsRequest,
+    ListTableVersionsResponse,
+};
+use lance_namespace_impls::ConnectBuilder;
 
-use super::directory::Directory;
-use super::names::Object;
-use crate::base::error::{Kind, MAY_HAVE_BEEN_APPLIED};
+use super::options::Properties;
+use crate::base::error::MAY_HAVE_BEEN_APPLIED;
+use crate::table::storage;
 use crate::{Error, Result};
 
+/// For the versions of the tables that a client opens itself.
+pub const CACHE_BYTES: usize = 256 << 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A query or a purge gets this many times the limit of a call that only concerns the catalog.
@@ -70,24 +74,23 @@ fn unknown_outcome(cause: lance::Error) -> lance::Error {
     internal(format!("the change {MAY_HAVE_BEEN_APPLIED}: {}", Error::from(cause)))
 }
 
+#[derive(Clone)]
 pub struct Client {
     pub lance: Arc<dyn LanceNamespace>,
-    /// For a server. A directory's calls go to an object store, which has its own.
-    pub patience: Option<Patience>,
-    pub directory: Option<Directory>,
-    /// How many parts of every id are the catalog's `parent`.
-    pub fixed_parts: usize,
-    pub case_sensitive: bool,
-}
-
-/// Lance's would print the headers.
-impl fmt::Debug for Client {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a catalog")
-    }
+    /// Absent for calls that have time limits and retries of their own.
+    patience: Option<Patience>,
 }
 
 impl Client {
+    /// One of the clients that Lance has.
+    pub async fn connect(kind: &str, properties: Properties, patience: Option<Patience>) -> Result<Self> {
+        let session = Arc::new(Session::new(CACHE_BYTES, CACHE_BYTES, storage::catalog_stores()));
+        Ok(Self {
+            lance: ConnectBuilder::new(kind).properties(properties).session(session).connect().await?,
+            patience,
+        })
+    }
+
     async fn in_time<T>(
         &self,
         length: Length,
@@ -165,81 +168,8 @@ impl Client {
         }
     }
 
-    /// A question about a table whose name may have been typed in another letter case.
-    async fn about_table<T, F>(
-        &self,
-        length: Length,
-        id: &Option<Vec<String>>,
-        call: impl Fn(Option<Vec<String>>) -> F,
-    ) -> lance::Result<T>
-    where
-        F: Future<Output = lance::Result<T>>,
-    {
-        let error = match self.ask(length, || call(id.clone())).await {
-            Err(error) if matches!(Kind::of(&error), Kind::NoTable | Kind::NoNamespace) => error,
-            outcome => return outcome,
-        };
-        match self.stored_id(id.as_deref().unwrap_or_default(), Object::Table).await.ok() {
-            stored if stored.is_some() && stored != *id => self.ask(length, || call(stored.clone())).await,
-            _ => Err(error),
-        }
-    }
-}
-
-/// What searches and commits ask of a catalog.
-#[async_trait]
-impl LanceNamespace for Client {
-    fn namespace_id(&self) -> String {
-        self.lance.namespace_id()
-    }
-
-    async fn describe_table(&self, request: DescribeTableRequest) -> lance::Result<DescribeTableResponse> {
-        let call = |id| self.lance.describe_table(DescribeTableRequest { id, ..request.clone() });
-        self.about_table(Length::Short, &request.id, call).await
-    }
-
-    async fn query_table(&self, request: QueryTableRequest) -> lance::Result<Bytes> {
-        let call = |id| self.lance.query_table(QueryTableRequest { id, ..request.clone() });
-        self.about_table(Length::Long, &request.id, call).await
-    }
-
-    async fn count_table_rows(&self, request: CountTableRowsRequest) -> lance::Result<i64> {
-        let call = |id| self.lance.count_table_rows(CountTableRowsRequest { id, ..request.clone() });
-        self.about_table(Length::Long, &request.id, call).await
-    }
-
-    async fn list_table_indices(
-        &self,
-        request: ListTableIndicesRequest,
-    ) -> lance::Result<ListTableIndicesResponse> {
-        let call = |id| self.lance.list_table_indices(ListTableIndicesRequest { id, ..request.clone() });
-        self.about_table(Length::Short, &request.id, call).await
-    }
-
-    async fn get_table_tag_version(
-        &self,
-        request: GetTableTagVersionRequest,
-    ) -> lance::Result<GetTableTagVersionResponse> {
-        let call = |id| self.lance.get_table_tag_version(GetTableTagVersionRequest { id, ..request.clone() });
-        self.about_table(Length::Short, &request.id, call).await
-    }
-
-    async fn list_table_versions(
-        &self,
-        request: ListTableVersionsRequest,
-    ) -> lance::Result<ListTableVersionsResponse> {
-        self.ask(Length::Short, || self.lance.list_table_versions(request.clone())).await
-    }
-
-    async fn describe_table_version(
-        &self,
-        request: DescribeTableVersionRequest,
-    ) -> lance::Result<DescribeTableVersionResponse> {
-        self.ask(Length::Short, || self.lance.describe_table_version(request.clone())).await
-    }
-
     /// A repeated commit would meet itself as a rival, so it is sent again only while its version is free.
-    async fn create_table_version(
+    pub async fn create_table_version(
         &self,
         request: CreateTableVersionRequest,
     ) -> lance::Result<CreateTableVersionResponse> {
@@ -261,8 +191,9 @@ impl LanceNamespace for Client {
             };
             let is_free =
                 |list: ListTableVersionsResponse| list.versions.iter().all(|it| it.version < request.version);
-            let undone = hitch == Hitch::Refused
-                || hitch != Hitch::Unanswered && self.list_table_versions(latest).await.is_ok_and(is_free);
+            let list = || self.ask(Length::Short, || self.lance.list_table_versions(latest.clone()));
+            let undone =
+                hitch == Hitch::Refused || hitch != Hitch::Unanswered && list().await.is_ok_and(is_free);
             match (undone, again) {
                 (true, true) => {}
                 (true, false) => return outcome,

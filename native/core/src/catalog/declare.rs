@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lance_io::object_store::ObjectStore;
-use lance_namespace::models::{DeclareTableRequest, RegisterTableRequest};
+use lance_namespace::models::RegisterTableRequest;
 use object_store::path::Path;
 
 use super::client::Length;
-use super::directory::MANIFEST;
-use super::names::Object;
-use super::tables::{entry, find, find_exactly, in_folder, reference, root_folder, unlist};
-use super::{Namespace, locate, path_of, require_namespace, turn};
+use super::names::{Object, check_name, stored};
+use super::tables::{entry, find};
+use super::{Catalog, connect, locate, namespaces, path_of, turn};
 use crate::base::cache::Key;
 use crate::base::error::{Kind, required};
 use crate::proto::{Name, TableRef};
@@ -28,6 +27,17 @@ const WITHDRAWN: &str = "withdrawn";
 const TRIES: u32 = 40;
 const PAUSE: Duration = Duration::from_millis(100);
 
+/// What a try to reserve a name gave.
+pub enum Declared {
+    Made(TableRef),
+    /// By a write that died, or one that still runs. It has the entry, if that could be found.
+    Taken(Option<TableRef>),
+}
+
+pub fn is_taken(error: &Error) -> bool {
+    matches!(error.kind, Kind::TableExists | Kind::Conflict)
+}
+
 pub async fn claim_file(table: &TableRef, id: &[String]) -> Result<(Arc<ObjectStore>, Path)> {
     let (store, folder) = storage::folder(table).await?;
     let name = format!(".lancet-claim-{:08x}", Key::of_bytes(id.join("$").as_bytes()).0 as u32);
@@ -36,9 +46,9 @@ pub async fn claim_file(table: &TableRef, id: &[String]) -> Result<(Arc<ObjectSt
 
 /// Makes a catalog entry for a new table. Returns where it goes, and whether an entry was made.
 pub async fn declare(name: &Name, location: Option<&str>) -> Result<(TableRef, bool)> {
-    let namespace = Namespace::connect(name).await?;
+    let catalog = connect(name).await?;
     let location = match location {
-        Some(typed) => Some(namespace.typed_location(typed, &name.options).await?),
+        Some(typed) => Some(catalog.site().typed_location(typed, &name.options).await?),
         None => None,
     };
     if path_of(name).is_some() {
@@ -51,62 +61,45 @@ pub async fn declare(name: &Name, location: Option<&str>) -> Result<(TableRef, b
         storage::require_hard_links(&table.uri)?;
         return Ok((table, false));
     }
-    if let Some(directory) = &namespace.connection()?.directory {
-        storage::require_hard_links(&directory.root.uri)?;
-    }
-    namespace.check_name(&name.parts)?;
+    catalog.require_writable()?;
+    check_name(&name.parts)?;
     let name = name.clone();
     // On its own task, so that cancelling the call cannot stop it while a dropped table is moving.
     tokio::spawn(async move {
         let _turn = turn(&name.parts).await;
-        let name = namespace.stored(&name, Object::Table).await?;
+        let name = stored(&*catalog, &name, Object::Table).await?;
         let (_, parent) = required(name.parts.split_last())?;
-        require_namespace(&namespace, Name { parts: parent.to_vec(), ..name.clone() }).await?;
+        let parent = Name { parts: parent.to_vec(), ..name.clone() };
+        match namespaces::find(&*catalog, &parent).await {
+            Err(error) if error.kind == Kind::NoNamespace => catalog.supply_namespace(parent, error).await?,
+            found => drop(found?),
+        }
         match location {
-            Some(uri) => Ok((Box::pin(register(&namespace, &name, &uri)).await?, true)),
-            None => Box::pin(reserve(&namespace, &name)).await,
+            Some(uri) => Ok((catalog.register(&name, &uri).await?, true)),
+            None => Box::pin(reserve(&*catalog, &name)).await,
         }
     })
     .await?
 }
 
-async fn reserve(namespace: &Namespace, name: &Name) -> Result<(TableRef, bool)> {
-    let (client, id) = (namespace.connection()?, namespace.id(&name.parts));
-    let request =
-        DeclareTableRequest { id: Some(id.clone()), vend_credentials: Some(true), ..Default::default() };
-    let at_root = root_folder(namespace, name);
-    for tries in 1..=TRIES {
-        let mut moved = false;
-        if let Some((directory, folder)) = &at_root {
-            moved = directory.is_dropped(folder).await?;
-            if moved {
-                directory.move_aside(&id, folder, unlist(namespace, name)).await?;
-            }
+pub async fn by_entry(catalog: &(impl Catalog + ?Sized), name: &Name) -> Result<Declared> {
+    match catalog.client()?.declare_table(catalog.site().id(&name.parts)).await {
+        Ok(made) => {
+            let (uri, vended) =
+                (location::described(&required(made.location)?)?, catalog.vended(made.storage_options));
+            catalog.site().reference(name, uri, vended, made.managed_versioning).map(Declared::Made)
         }
-        // A second request finds the entry of the first, and shares it.
-        let declared = client.ask(Length::Short, || client.lance.declare_table(request.clone())).await;
-        let table = match (declared.map_err(Error::from), &at_root) {
-            (Ok(_), Some((directory, folder))) => {
-                return Ok((in_folder(namespace, name, directory, folder)?, true));
-            }
-            (Ok(made), None) => {
-                let uri = location::described(&required(made.location)?)?;
-                return Ok((
-                    reference(namespace, name, uri, made.storage_options, made.managed_versioning)?,
-                    true,
-                ));
-            }
-            (Err(error), _) if !matches!(error.kind, Kind::TableExists | Kind::Conflict) => {
-                if let Some((directory, folder)) = at_root.as_ref().filter(|_| moved) {
-                    directory.move_back(folder).await?;
-                }
-                return Err(error);
-            }
-            // Left by a write that died, or made by one that still runs.
-            (Err(_), Some((directory, folder))) if !directory.layout.entries_first => {
-                Some(in_folder(namespace, name, directory, folder)?)
-            }
-            (Err(_), _) => entry(namespace, name).await?,
+        Err(error) if is_taken(&error) => entry(catalog, name).await.map(Declared::Taken),
+        Err(error) => Err(error),
+    }
+}
+
+async fn reserve(catalog: &dyn Catalog, name: &Name) -> Result<(TableRef, bool)> {
+    let id = catalog.site().id(&name.parts);
+    for tries in 1..=TRIES {
+        let table = match catalog.declare(name).await? {
+            Declared::Made(table) => return Ok((table, true)),
+            Declared::Taken(table) => table,
         };
         if let Some(table) = table {
             let (store, claim) = claim_file(&table, &id).await?;
@@ -115,11 +108,11 @@ async fn reserve(namespace: &Namespace, name: &Name) -> Result<(TableRef, bool)>
                 files::remove(&store, &claim).await?;
             }
             if files::settle(&store, &claim, SHARED).await?
-                && entry(namespace, name).await?.is_some_and(|now| now.uri == table.uri)
+                && entry(catalog, name).await?.is_some_and(|now| now.uri == table.uri)
             {
                 return Ok((table, false));
             }
-        } else if client
+        } else if catalog
             .names(&id[..id.len() - 1], Object::Namespace, true)
             .await
             .is_ok_and(|names| names.iter().any(|other| Some(other) == id.last()))
@@ -137,47 +130,20 @@ async fn reserve(namespace: &Namespace, name: &Name) -> Result<(TableRef, bool)>
     )))
 }
 
-/// A directory catalog keeps locations relative to its root.
-fn registered_location(namespace: &Namespace, uri: &str) -> Result<String> {
-    let Some(directory) = namespace.directory() else { return Ok(uri.to_string()) };
-    let inside = location::relative(uri, &directory.root.uri);
-    inside.filter(|path| !matches!(path.split('/').next(), Some("" | MANIFEST))).ok_or_else(|| {
-        Error::invalid(format!(
-            "a dir catalog holds only tables under its root, {}; name any other table by its path",
-            storage::printable(&directory.root.uri)
-        ))
-    })
-}
-
-async fn register(namespace: &Namespace, name: &Name, uri: &str) -> Result<TableRef> {
-    let (client, location) = (namespace.connection()?, registered_location(namespace, uri)?);
-    let id = Some(namespace.id(&name.parts));
+/// `location` is `uri` as the entry keeps it.
+pub async fn register_entry(
+    catalog: &(impl Catalog + ?Sized),
+    name: &Name,
+    uri: &str,
+    location: String,
+) -> Result<TableRef> {
+    let (client, id) = (catalog.client()?, Some(catalog.site().id(&name.parts)));
     let request = RegisterTableRequest { id, location, ..Default::default() };
-    if let Some((directory, folder)) = root_folder(namespace, name)
-        && !directory.layout.entries_first
-    {
-        if request.location != folder {
-            return Err(Error::invalid(format!(
-                "a table at the root of a dir catalog is the folder of its name, {folder}; put it in a namespace to give it another LOCATION"
-            )));
-        }
-        // The folder is what counts, so an entry may be left over, and none is needed.
-        directory.set_dropped(&folder, false).await?;
-        return match client.lance.register_table(request).await.map_err(Error::from) {
-            Err(error) if !matches!(error.kind, Kind::TableExists | Kind::Conflict | Kind::Unsupported) => {
-                Err(error)
-            }
-            Err(error) if error.kind != Kind::Unsupported && directory.has_versions(&folder).await? => {
-                Err(taken(name))
-            }
-            _ => in_folder(namespace, name, directory, &folder),
-        };
-    }
     let is_ours =
-        || async { Ok(entry(namespace, name).await?.is_some_and(|now| location::same(&now.uri, uri))) };
+        || async { Ok(entry(catalog, name).await?.is_some_and(|now| location::same(&now.uri, uri))) };
     match client.change(Length::Short, || client.lance.register_table(request.clone()), is_ours).await {
-        Err(error) if matches!(error.kind, Kind::TableExists | Kind::Conflict) => {
-            let Some(other) = entry(namespace, name).await? else { return Err(Error::invalid(error)) };
+        Err(error) if is_taken(&error) => {
+            let Some(other) = entry(catalog, name).await? else { return Err(Error::invalid(error)) };
             if location::same(&other.uri, uri) || Snapshot::latest(&other).await.is_ok() {
                 return Err(taken(name));
             }
@@ -186,11 +152,11 @@ async fn register(namespace: &Namespace, name: &Name, uri: &str) -> Result<Table
                 name.parts.join(".")
             )))
         }
-        registered => registered.and(find_exactly(namespace, name).await),
+        registered => registered.and(catalog.table(name).await),
     }
 }
 
-fn taken(name: &Name) -> Error {
+pub fn taken(name: &Name) -> Error {
     Error::new(Kind::TableExists, format!("another writer created the table {} first", name.parts.join(".")))
 }
 
@@ -202,11 +168,11 @@ pub async fn undeclare(name: &Name, table: &TableRef, registered: bool) -> Resul
 }
 
 async fn withdraw(name: &Name, table: &TableRef, registered: bool) -> Result<()> {
-    let namespace = Namespace::connect(name).await?;
+    let catalog = connect(name).await?;
     let _turn = turn(&name.parts).await;
-    let name = match find(&namespace, name).await {
+    let name = match find(&*catalog, name).await {
         Ok((stored, now)) if location::same(&now.uri, &table.uri) => stored,
-        Err(error) if error.kind == Kind::NoTable && root_folder(&namespace, name).is_some() => name.clone(),
+        Err(error) if error.kind == Kind::NoTable && catalog.keeps_place_for(name) => name.clone(),
         Err(error) if error.kind != Kind::NoTable => return Err(error),
         _ => return Ok(()),
     };
@@ -215,19 +181,24 @@ async fn withdraw(name: &Name, table: &TableRef, registered: bool) -> Result<()>
         Err(error) if error.kind != Kind::NoTable => return Err(error),
         _ => {}
     }
-    let (store, claim) = claim_file(table, &namespace.id(&name.parts)).await?;
+    let (store, claim) = claim_file(table, &catalog.site().id(&name.parts)).await?;
     if !files::settle(&store, &claim, WITHDRAWN).await? {
         return Ok(());
     }
-    let withdrawn = async {
-        unlist(&namespace, &name).await?;
-        match root_folder(&namespace, &name) {
-            Some((directory, folder)) if registered => directory.set_dropped(&folder, true).await,
-            Some((directory, folder)) => directory.move_back(&folder).await,
-            None if registered => Ok(()),
-            None => files::remove(&store, &storage::folder(table).await?.1.join(RESERVED_MARKER)).await,
-        }
-    };
-    let outcome = withdrawn.await;
+    let outcome = catalog.withdraw(&name, table, registered).await;
     files::remove(&store, &claim).await.and(outcome)
+}
+
+pub async fn withdraw_entry(
+    catalog: &(impl Catalog + ?Sized),
+    name: &Name,
+    table: &TableRef,
+    registered: bool,
+) -> Result<()> {
+    catalog.unlist(name).await?;
+    if registered {
+        return Ok(());
+    }
+    let (store, folder) = storage::folder(table).await?;
+    files::remove(&store, &folder.join(RESERVED_MARKER)).await
 }

@@ -1,10 +1,8 @@
-//! The names that a catalog holds, and the one that a name in another letter case means.
+//! Names that a catalog can hold, and the one that a name in another letter case means.
 
-use lance_namespace::models::{ListNamespacesRequest, ListTablesRequest};
-
-use super::all_pages;
-use super::client::{Client, Hitch, Length, hitch};
+use super::Catalog;
 use crate::base::error::Kind;
+use crate::proto::Name;
 use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -14,76 +12,48 @@ pub enum Object {
     Table,
 }
 
-impl Client {
-    /// From a server. It is asked to leave out tables with no version, unless `declared_too`.
-    async fn page(
-        &self,
-        parent: &[String],
-        object: Object,
-        declared_too: bool,
-        page_token: Option<String>,
-    ) -> lance::Result<(Vec<String>, Option<String>)> {
-        let id = Some(parent.to_vec());
-        if object == Object::Namespace {
-            let request = ListNamespacesRequest { id, page_token, ..Default::default() };
-            let page = self.ask(Length::Short, || self.lance.list_namespaces(request.clone())).await?;
-            return Ok((page.namespaces, page.page_token));
-        }
-        let include_declared = Some(declared_too);
-        let request = ListTablesRequest { id, page_token, include_declared, ..Default::default() };
-        let page = self.ask(Length::Short, || self.lance.list_tables(request.clone())).await?;
-        Ok((page.tables, page.page_token))
-    }
+pub fn no_table(parts: &[String]) -> Error {
+    Error::new(Kind::NoTable, format!("there is no table {}", parts.join(".")))
+}
 
-    pub async fn names(&self, parent: &[String], object: Object, declared_too: bool) -> Result<Vec<String>> {
-        if let Some(directory) = &self.directory {
-            return directory.names(parent, object, declared_too, |_| true).await;
+/// Names become folder names and are joined with `$`, so some cannot be stored.
+pub fn check_name(parts: &[String]) -> Result<()> {
+    let unfit = |c: char| ['$', '/', '\\'].contains(&c) || c.is_ascii_control();
+    match parts.iter().find(|part| part.trim_matches('.').is_empty() || part.contains(unfit)) {
+        Some(part) => {
+            Err(Error::invalid(format!("'{part}' cannot name a table or a namespace; leave out $, / and \\")))
         }
-        let page = |token| async move { Ok(self.page(parent, object, declared_too, token).await?) };
-        Ok(all_pages(page).await?.names)
+        None => Ok(()),
     }
+}
 
-    /// Whether the server says that it has no namespaces.
-    pub async fn is_flat(&self, parent: &[String]) -> Result<bool> {
-        match self.page(parent, Object::Namespace, false, None).await {
-            Err(error) if hitch(&error).is_some_and(|hitch| hitch != Hitch::Failed) => Err(error.into()),
-            listing => Ok(listing.is_err_and(|error| Kind::of(&error) == Kind::Unsupported)),
-        }
-    }
+/// The name in the letter case that the catalog holds it in, as far as it does.
+pub async fn stored(catalog: &(impl Catalog + ?Sized), name: &Name, object: Object) -> Result<Name> {
+    let id = stored_id(catalog, &catalog.site().id(&name.parts), object).await?;
+    let own = &id[catalog.site().parent.len()..];
+    Ok(Name { parts: [&name.parts[..name.parts.len() - own.len()], own].concat(), ..name.clone() })
+}
 
-    async fn spellings(&self, parent: &[String], typed: &str, object: Object) -> Result<Vec<String>> {
-        let folded = typed.to_lowercase();
-        let fits = |name: &str| name.to_lowercase() == folded;
-        if let Some(directory) = &self.directory {
-            return directory.names(parent, object, true, fits).await;
-        }
-        let page = |token| async move {
-            match self.page(parent, object, true, token).await {
-                // A user may have the right to a table, and none to list its namespace.
-                Err(error) if hitch(&error).is_none() => Ok((Vec::new(), None)),
-                page => Ok(page?),
-            }
-        };
-        Ok(all_pages(page).await?.names.into_iter().filter(|name| fits(name)).collect())
-    }
-
-    /// `id` with each part as the catalog spells it. A part that it lacks stays as it was typed.
-    pub async fn stored_id(&self, id: &[String], object: Object) -> Result<Vec<String>> {
-        let mut stored = id.to_vec();
-        for level in (self.fixed_parts..id.len()).filter(|_| !self.case_sensitive) {
-            let object = if level + 1 == id.len() { object } else { Object::Namespace };
-            match &self.spellings(&stored[..level], &id[level], object).await?[..] {
-                spellings if spellings.is_empty() || spellings.contains(&id[level]) => {}
-                [only] => stored[level] = only.clone(),
-                twins => {
-                    return Err(Error::invalid(format!(
-                        "the name '{}' is ambiguous; type it as one of {}",
-                        id[level],
-                        twins.join(", ")
-                    )));
-                }
+/// `id` with each part as the catalog spells it. A part that it lacks stays as it was typed.
+pub async fn stored_id(
+    catalog: &(impl Catalog + ?Sized),
+    id: &[String],
+    object: Object,
+) -> Result<Vec<String>> {
+    let (site, mut stored) = (catalog.site(), id.to_vec());
+    for level in (site.parent.len()..id.len()).filter(|_| !site.catalog.case_sensitive) {
+        let object = if level + 1 == id.len() { object } else { Object::Namespace };
+        match &catalog.spellings(&stored[..level], &id[level].to_lowercase(), object).await?[..] {
+            spellings if spellings.is_empty() || spellings.contains(&id[level]) => {}
+            [only] => stored[level] = only.clone(),
+            twins => {
+                return Err(Error::invalid(format!(
+                    "the name '{}' is ambiguous; type it as one of {}",
+                    id[level],
+                    twins.join(", ")
+                )));
             }
         }
-        Ok(stored)
     }
+    Ok(stored)
 }

@@ -7,7 +7,9 @@ use async_trait::async_trait;
 use lance::io::commit::namespace_manifest::LanceNamespaceExternalManifestStore;
 use lance_table::io::commit::external_manifest::ExternalManifestStore;
 
-use super::Namespace;
+use super::connect;
+use super::table_calls::TableCalls;
+use super::tables::description;
 use crate::Result;
 use crate::proto::Name;
 use crate::table::storage;
@@ -17,13 +19,12 @@ pub struct Origins;
 #[async_trait]
 impl storage::Origins for Origins {
     async fn credentials(&self, origin: &Name) -> Result<HashMap<String, String>> {
-        let namespace = Namespace::connect(origin).await?;
-        Ok(namespace.describe_table(&origin.parts).await?.storage_options.unwrap_or_default())
+        Ok(description(&*connect(origin).await?, origin).await?.storage_options.unwrap_or_default())
     }
 
     async fn versions(&self, origin: &Name, uri: &str) -> Result<Arc<dyn ExternalManifestStore>> {
-        let namespace = Namespace::connect(origin).await?;
-        let (client, id) = (namespace.connection()?.clone(), namespace.id(&origin.parts));
+        let catalog = connect(origin).await?;
+        let (client, id) = (Arc::new(TableCalls::of(&catalog)?), catalog.site().id(&origin.parts));
         Ok(Arc::new(LanceNamespaceExternalManifestStore::for_table_uri(client, id, uri)?))
     }
 }

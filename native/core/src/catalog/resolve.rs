@@ -1,10 +1,10 @@
 //! From a table as a plan knows it, which may be long ago, to the version that a statement works on.
 
-use super::{Namespace, load_table, locate, unreachable};
+use super::{load_table, locate, unreachable};
 use crate::base::error::{Kind, required};
 use crate::base::options::Options;
 use crate::proto::{Field, LoadTable, Name, ResolveTable, TableRef};
-use crate::table::storage::settings::COMMON_KEYS;
+use crate::table::storage::settings::{self, COMMON_KEYS};
 use crate::table::{Snapshot, place};
 use crate::{Error, Result};
 
@@ -32,7 +32,7 @@ impl ResolveTable {
     /// The name with this read's or write's options. Of those that it was loaded with, storage keys remain.
     pub fn name_with_options(&self) -> Result<Name> {
         let mut name = required(self.name.clone())?;
-        name.options.retain(|key, _| Namespace::is_storage_option(key));
+        name.options.retain(|key, _| settings::is_key(key));
         name.options.extend(self.options.clone());
         Ok(name)
     }
@@ -51,7 +51,7 @@ pub async fn resolve_read(request: ResolveTable) -> Result<TableRef> {
 
 /// The options of a read or a write, without those that are the object store's.
 pub fn own_options(owner: &str, name: &Name) -> Result<Options> {
-    Options::new(owner, name.options.iter().filter(|(key, _)| !Namespace::is_storage_option(key)))
+    Options::new(owner, name.options.iter().filter(|(key, _)| !settings::is_key(key)))
 }
 
 /// The version that the statement has pinned already, or else the latest, of what the name means now.

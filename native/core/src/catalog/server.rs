@@ -2,6 +2,7 @@
 
 use std::io::Cursor;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::{AsArray, Float32Array, RecordBatch};
 use arrow::compute::{cast, concat_batches};
@@ -9,9 +10,11 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use lance_core::datatypes::parse_field_path;
+use lance_namespace::LanceNamespace;
 use lance_namespace::models::{DescribeTableRequest, GetTableTagVersionRequest, QueryTableRequest};
 
-use super::{Namespace, path_of};
+use super::table_calls::TableCalls;
+use super::{Catalog, connect, path_of};
 use crate::base::cache::{Key, Weigh};
 use crate::base::error::Kind;
 
@@ -24,9 +27,17 @@ const GROWTH: usize = 8;
 /// A longer tie is not worth fetching through a server.
 const MAX_TIE: usize = 100_000;
 
+/// A server that may answer queries, with its own access to the files.
+#[derive(Default)]
+pub struct QueryService {
+    /// It turned out to have no `queryTable`.
+    is_lacking: AtomicBool,
+}
+
 pub struct Server {
-    pub namespace: Arc<Namespace>,
-    pub id: Vec<String>,
+    catalog: Arc<dyn Catalog>,
+    pub(super) calls: TableCalls,
+    pub(super) id: Vec<String>,
     key: Key,
 }
 
@@ -78,17 +89,26 @@ impl Server {
         if path_of(name).is_some() {
             return Ok(None);
         }
-        let namespace = Namespace::connect(name).await?;
-        let id = namespace.id(&name.parts);
-        Ok(Some(Self {
-            key: Key::of((namespace.option("uri"), namespace.option("root"), &id)),
-            id,
-            namespace,
-        }))
+        let catalog = connect(name).await?;
+        let (calls, id) = (TableCalls::of(&catalog)?, catalog.site().id(&name.parts));
+        Ok(Some(Self { key: Key::of((calls.namespace_id(), &id)), id, calls, catalog }))
     }
 
-    pub fn is_remote(&self) -> bool {
-        !self.namespace.is_directory()
+    /// `None` also where the catalog would answer in this process, with no more access than ours.
+    pub async fn remote(name: &Name) -> Result<Option<Self>> {
+        if connect(name).await?.query_service().is_none() {
+            return Ok(None);
+        }
+        Self::of(name).await
+    }
+
+    /// False once [`Self::stop_offering`] was called for any table of its catalog.
+    pub fn is_worth_offering(&self) -> bool {
+        self.catalog.query_service().is_some_and(|service| !service.is_lacking.load(Relaxed))
+    }
+
+    pub fn stop_offering(&self) {
+        self.catalog.query_service().into_iter().for_each(|service| service.is_lacking.store(true, Relaxed));
     }
 
     /// The number of the latest version, or of the one that a number or a tag names.
@@ -100,7 +120,6 @@ impl Server {
             load_detailed_metadata: Some(true),
             ..Default::default()
         };
-        let client = self.namespace.client()?;
         let version = match wanted.filter(|_| number.is_none()) {
             Some(tag) => {
                 let request = GetTableTagVersionRequest {
@@ -108,9 +127,9 @@ impl Server {
                     tag: tag.trim().to_string(),
                     ..Default::default()
                 };
-                Some(client.get_table_tag_version(request).await?.version)
+                Some(self.calls.get_table_tag_version(request).await?.version)
             }
-            None => client.describe_table(request).await?.version,
+            None => self.calls.describe_table(request).await?.version,
         };
         version
             .map(|version| version as u64)
@@ -138,12 +157,8 @@ impl Server {
         let request =
             QueryTableRequest { id: Some(self.id.clone()), version: Some(version as i64), ..request };
         let doing = "the catalog could not answer the query";
-        let reply = self
-            .namespace
-            .client()?
-            .query_table(request)
-            .await
-            .map_err(|error| classified(error.into()).context(doing))?;
+        let reply =
+            self.calls.query_table(request).await.map_err(|error| classified(error.into()).context(doing))?;
         decode(&reply).map_err(|error| {
             Error::new(Kind::Storage, format!("{doing}: its reply is not Arrow data ({error})"))
         })

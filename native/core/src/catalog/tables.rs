@@ -1,22 +1,13 @@
 //! Finding, dropping and renaming tables.
 
-use std::collections::HashMap;
-
-use lance_namespace::models::{DeregisterTableRequest, DropTableRequest, RenameTableRequest};
-use prost::Message;
+use lance_namespace::models::{DeregisterTableRequest, DescribeTableResponse, DropTableRequest};
 
 use super::client::Length;
-use super::declare::{RESERVED_MARKER, claim_file};
-use super::directory::Directory;
-use super::names::Object;
-use super::namespace::no_table;
-use super::{Namespace, turn};
-use crate::base::cache::{Key, Weigh};
+use super::names::{Object, check_name, no_table, stored};
+use super::{Catalog, connect, turn};
 use crate::base::error::{Kind, required};
-use crate::base::metrics::Metrics;
-use crate::base::runtime::runtime;
 use crate::proto::{Drop, Name, RenameTable, TableRef};
-use crate::table::storage::{files, location, settings};
+use crate::table::storage::{files, location};
 use crate::table::{DROPPED_REFS, Snapshot, storage};
 use crate::{Error, Result};
 
@@ -25,127 +16,75 @@ pub fn path_of(name: &Name) -> Option<&String> {
     name.parts.last().filter(|last| last.contains('/'))
 }
 
-pub(super) fn reference(
-    namespace: &Namespace,
-    name: &Name,
-    uri: String,
-    vended: Option<HashMap<String, String>>,
-    managed: Option<bool>,
-) -> Result<TableRef> {
-    let vended = vended.filter(|_| !namespace.is_directory()).unwrap_or_default();
-    let expires = vended.contains_key(settings::EXPIRY);
-    let storage = namespace.storage(&uri, &name.options, vended)?;
-    let managed_versioning = managed.unwrap_or(false);
-    let origin =
-        (expires || managed_versioning).then(|| Name { options: Default::default(), ..name.clone() });
-    Ok(TableRef { uri, storage, origin, managed_versioning, ..TableRef::default() })
-}
-
-/// The directory and the folder that make `name` a table, if it is at a directory catalog's root.
-pub(super) fn root_folder<'a>(namespace: &'a Namespace, name: &Name) -> Option<(&'a Directory, String)> {
-    let directory = namespace.directory()?;
-    Some((directory, directory.root_folder(&namespace.id(&name.parts))?))
-}
-
-pub(super) fn in_folder(
-    namespace: &Namespace,
-    name: &Name,
-    directory: &Directory,
-    folder: &str,
-) -> Result<TableRef> {
-    let uri = location::child(&directory.root.uri, folder);
-    reference(namespace, name, uri, None, Some(directory.layout.manages_versions))
-}
-
 /// Where a table is. For a path, that says nothing of whether it exists.
 pub async fn locate(name: &Name) -> Result<TableRef> {
-    let namespace = Namespace::connect(name).await?;
-    match path_of(name) {
-        Some(path) => {
-            reference(&namespace, name, namespace.typed_location(path, &name.options).await?, None, None)
-        }
-        None => Ok(Box::pin(find(&namespace, name)).await?.1),
-    }
+    let catalog = connect(name).await?;
+    let Some(path) = path_of(name) else { return Ok(find(&*catalog, name).await?.1) };
+    catalog.site().reference(name, catalog.site().typed_location(path, &name.options).await?, None, None)
 }
 
 /// A named table, with its name as the catalog spells it.
-pub(super) async fn find(namespace: &Namespace, name: &Name) -> Result<(Name, TableRef)> {
-    let is_root = namespace.id(&name.parts) == namespace.id(&[]);
-    if namespace.is_paths_only() || is_root || namespace.check_name(&name.parts).is_err() {
+pub(super) async fn find(catalog: &dyn Catalog, name: &Name) -> Result<(Name, TableRef)> {
+    if catalog.site().is_root(&name.parts) || check_name(&name.parts).is_err() {
         return Err(no_table(&name.parts));
     }
-    let missing = match find_exactly(namespace, name).await {
+    let missing = match catalog.table(name).await {
         Err(error) if error.kind == Kind::NoTable => error,
         found => return Ok((name.clone(), found?)),
     };
-    let stored = namespace.stored(name, Object::Table).await?;
+    let stored = stored(catalog, name, Object::Table).await?;
     if stored.parts == name.parts {
         return Err(missing);
     }
-    let table = find_exactly(namespace, &stored).await?;
+    let table = catalog.table(&stored).await?;
     Ok((stored, table))
 }
 
-pub(super) async fn find_exactly(namespace: &Namespace, name: &Name) -> Result<TableRef> {
-    let ask = || async {
-        let found = namespace.describe_table(&name.parts).await?;
-        let uri = location::described(&required(found.location)?)?;
-        reference(namespace, name, uri, found.storage_options, found.managed_versioning)
-    };
-    match (root_folder(namespace, name), namespace.directory()) {
-        (Some((directory, _)), _) if directory.layout.entries_first => ask().await,
-        (Some((directory, folder)), _) => match directory.shows(&folder).await? {
-            true => in_folder(namespace, name, directory, &folder),
-            false => Err(no_table(&name.parts)),
-        },
-        (None, Some(directory)) => {
-            let Some(manifest) = directory.manifest().await? else { return Err(no_table(&name.parts)) };
-            // Searching it costs more than most searches do, so a place is remembered while it stands.
-            let key = Key::of((manifest.key, name.encode_to_vec()));
-            Ok(TableRef::clone(&*runtime()?.cache.load(key, &Metrics::default(), ask).await?))
-        }
-        (None, None) => ask().await,
+pub(super) async fn description(
+    catalog: &(impl Catalog + ?Sized),
+    name: &Name,
+) -> Result<DescribeTableResponse> {
+    match catalog.client()?.describe_table(catalog.site().id(&name.parts)).await {
+        Err(error) if matches!(error.kind, Kind::NoTable | Kind::NoNamespace) => Err(no_table(&name.parts)),
+        described => described,
     }
 }
 
-impl Weigh for TableRef {
-    fn bytes(&self) -> usize {
-        4 * self.encoded_len()
-    }
+/// The table that the catalog's entry describes.
+pub(super) async fn described(catalog: &(impl Catalog + ?Sized), name: &Name) -> Result<TableRef> {
+    let found = description(catalog, name).await?;
+    let uri = location::described(&required(found.location)?)?;
+    catalog.site().reference(name, uri, catalog.vended(found.storage_options), found.managed_versioning)
 }
 
-pub(super) async fn entry(namespace: &Namespace, name: &Name) -> Result<Option<TableRef>> {
-    match find_exactly(namespace, name).await {
+pub(super) async fn entry(catalog: &(impl Catalog + ?Sized), name: &Name) -> Result<Option<TableRef>> {
+    match catalog.table(name).await {
         Err(error) if error.kind == Kind::NoTable => Ok(None),
         found => found.map(Some),
     }
 }
 
-async fn is_gone(namespace: &Namespace, name: &Name) -> Result<bool> {
-    Ok(entry(namespace, name).await?.is_none())
+pub(super) async fn is_gone(catalog: &(impl Catalog + ?Sized), name: &Name) -> Result<bool> {
+    Ok(entry(catalog, name).await?.is_none())
 }
 
-/// Removes a name's entry. A folder at the root is a table with or without one.
-pub(super) async fn unlist(namespace: &Namespace, name: &Name) -> Result<()> {
-    let client = namespace.connection()?;
-    let request = DeregisterTableRequest { id: Some(namespace.id(&name.parts)), ..Default::default() };
-    let call = || client.lance.deregister_table(request.clone());
-    let Some((directory, folder)) = root_folder(namespace, name) else {
-        return client.change(Length::Short, call, || is_gone(namespace, name)).await;
-    };
-    if directory.layout.has_manifest {
-        call()
-            .await
-            .map(drop)
-            .or_else(|error| if Kind::of(&error) == Kind::NoTable { Ok(()) } else { Err(error) })?;
-    }
-    // Lance escapes the name in this path, so the marker may be in a folder of its own.
-    let (store, root) = storage::folder(&directory.root).await?;
-    files::remove(&store, &root.join(folder.as_str()).join(RESERVED_MARKER)).await
+pub(super) async fn deregister(catalog: &(impl Catalog + ?Sized), name: &Name) -> Result<()> {
+    let (client, id) = (catalog.client()?, Some(catalog.site().id(&name.parts)));
+    let request = DeregisterTableRequest { id, ..Default::default() };
+    client
+        .change(Length::Short, || client.lance.deregister_table(request.clone()), || is_gone(catalog, name))
+        .await
+}
+
+/// Has the catalog delete the table's files too.
+pub(super) async fn purge_entry(catalog: &(impl Catalog + ?Sized), name: &Name) -> Result<()> {
+    let (client, id) = (catalog.client()?, Some(catalog.site().id(&name.parts)));
+    let request = DropTableRequest { id, ..Default::default() };
+    client.change(Length::Long, || client.lance.drop_table(request.clone()), || is_gone(catalog, name)).await
 }
 
 /// Refuses to delete a folder that is no table's, or that holds another table too.
-async fn check_purge(table: &TableRef) -> Result<()> {
+pub(super) async fn check_purge(table: &TableRef) -> Result<()> {
     let (store, folder) = storage::folder(table).await?;
     lance::dataset::validate_dataset_root_for_drop(&store, &folder).await?;
     let files = files::list(&store, &folder).await?;
@@ -160,7 +99,7 @@ async fn check_purge(table: &TableRef) -> Result<()> {
     }
 }
 
-async fn delete_files(table: &TableRef) -> Result<()> {
+pub(super) async fn delete_files(table: &TableRef) -> Result<()> {
     let (store, folder) = storage::folder(table).await?;
     Ok(store.remove_dir_all(folder).await?)
 }
@@ -182,60 +121,13 @@ pub async fn drop_table(request: Drop) -> Result<()> {
     if path_of(&name).is_some() {
         return drop_path(&name, purge).await;
     }
-    let namespace = Namespace::connect(&name).await?;
+    let catalog = connect(&name).await?;
     let _turn = turn(&name.parts).await;
-    let (name, table) = find(&namespace, &name).await?;
-    let (client, id) = (namespace.connection()?, namespace.id(&name.parts));
-    let Some(directory) = namespace.directory() else {
-        if !purge {
-            return unlist(&namespace, &name).await;
-        }
-        let request = DropTableRequest { id: Some(id), ..Default::default() };
-        let call = || client.lance.drop_table(request.clone());
-        return client.change(Length::Long, call, || is_gone(&namespace, &name)).await;
-    };
-    let folder = required(location::relative(&table.uri, &directory.root.uri))?;
-    if purge {
-        if let Some(other) = directory.other_user(&folder, &id).await? {
-            return Err(Error::invalid(format!(
-                "the table {other} keeps its files in the same folder; drop one of the two without PURGE first"
-            )));
-        }
-        check_purge(&table).await?;
-    }
-    if directory.root_folder(&id).is_some_and(|own| own == folder) {
-        directory.set_dropped(&folder, true).await?;
-    }
-    unlist(&namespace, &name).await?;
-    if purge {
-        return delete_files(&table).await;
-    }
-    let (store, claim) = claim_file(&table, &id).await?;
-    files::remove(&store, &claim).await
+    let (name, table) = find(&*catalog, &name).await?;
+    catalog.drop_table(&name, &table, purge).await
 }
 
 pub async fn rename_table(request: RenameTable) -> Result<()> {
     let name = required(request.name)?;
-    let namespace = Namespace::connect(&name).await?;
-    if path_of(&name).is_some() || namespace.is_directory() {
-        return Err(Error::unsupported(
-            "only a rest catalog can rename a table; copy it with CREATE TABLE ... AS SELECT",
-        ));
-    }
-    namespace.check_name(&request.new_parts)?;
-    let (name, _) = find(&namespace, &name).await?;
-    let (client, id) = (namespace.connection()?, namespace.id(&name.parts));
-    let typed = namespace.id(&request.new_parts);
-    let mut new_id = client.stored_id(&typed, Object::Table).await?;
-    // A table may take its own name in another letter case.
-    let new_table_name = required(if new_id == id { typed.last() } else { new_id.last() })?.clone();
-    new_id.pop();
-    let request = RenameTableRequest {
-        id: Some(id),
-        new_table_name,
-        new_namespace_id: Some(new_id),
-        ..Default::default()
-    };
-    let call = || client.lance.rename_table(request.clone());
-    client.change(Length::Short, call, || is_gone(&namespace, &name)).await
+    connect(&name).await?.rename(&name, &request.new_parts).await
 }

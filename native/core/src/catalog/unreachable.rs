@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use lance_namespace::LanceNamespace;
 use lance_namespace::models::ListTableIndicesRequest;
 
-use super::{Server, all_pages};
+use super::Server;
+use super::protocol::all_pages;
 use crate::base::cache::Weigh;
 use crate::base::error::required;
 use crate::base::runtime::runtime;
@@ -49,7 +51,7 @@ pub async fn describe(
     cause: Error,
 ) -> Result<TableInfo> {
     let name = Name { options: Default::default(), ..name.clone() };
-    let server = Server::of(&name).await?.filter(|server| server.is_remote() && table.branch.is_none());
+    let server = Server::remote(&name).await?.filter(|_| table.branch.is_none());
     let Some(server) = server else { return Err(cause) };
     let described = async {
         let version = server.version(version).await?;
@@ -100,7 +102,7 @@ pub async fn indexed_columns(table: &TableRef) -> Result<Vec<String>> {
         version: Some(table.version as i64),
         ..Default::default()
     };
-    let client = server.namespace.client()?;
+    let client = &server.calls;
     let page = |page_token| async move {
         let page =
             client.list_table_indices(ListTableIndicesRequest { page_token, ..request.clone() }).await?;
@@ -112,5 +114,5 @@ pub async fn indexed_columns(table: &TableRef) -> Result<Vec<String>> {
         });
         Ok((full_text.flat_map(|index| index.columns).collect(), page.page_token))
     };
-    Ok(all_pages(page).await?.names)
+    all_pages(page).await
 }

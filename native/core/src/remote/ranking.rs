@@ -1,7 +1,6 @@
 //! A top-k that a remote catalog ranks, because its answer would be ours. The winners' columns are
 //! read here, and any failure of the server only means that the search runs here too.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use lance_namespace::models::QueryTableRequest;
@@ -87,8 +86,9 @@ impl<'a> Ranking<'a> {
         if program.options.settings.backend != Backend::Auto || snapshot.table.branch.is_some() {
             return Ok(None);
         }
-        let offers = |server: &Server| server.is_remote() && !server.namespace.cannot_query.load(Relaxed);
-        let Some(server) = Server::of(name).await?.filter(offers) else { return Ok(None) };
+        let Some(server) = Server::remote(name).await?.filter(Server::is_worth_offering) else {
+            return Ok(None);
+        };
         let known = runtime()?.cache.get::<Clean>(cleanliness_key(program));
         if known.is_some_and(|clean| !clean.0) || !agrees(program).await? {
             return Ok(None);
@@ -135,7 +135,7 @@ impl<'a> Ranking<'a> {
         {
             Ok(prepared) => return Ok(Some(prepared)),
             Err(error) if matches!(error.kind, Kind::Unsupported | Kind::NoTable | Kind::NoNamespace) => {
-                self.server.namespace.cannot_query.store(true, Relaxed);
+                self.server.stop_offering();
                 log::info!("searches of this catalog run here from now on: {error}");
             }
             Err(error) => log::warn!("the search runs here: {error}"),

@@ -66,6 +66,20 @@ pub fn hide_secrets<'a>(options: impl IntoIterator<Item = (&'a String, &'a Strin
     }
 }
 
+/// Refuses a credential as a property, which every reader can see.
+pub fn check_property(name: &str) -> Result<()> {
+    let key = name.trim().to_lowercase();
+    let key = key.trim_start_matches("option.").trim_start_matches("spark.hadoop.");
+    let of_a_store = ["aws_", "azure_", "google_", "s3_", "oss_", "fs.", "headers."];
+    let of_a_store = settings::is_key(key) || of_a_store.iter().any(|prefix| key.starts_with(prefix));
+    if key.starts_with("storage.") || of_a_store && settings::is_secret(key) {
+        return Err(Error::invalid(format!(
+            "'{name}' is a storage option, and every reader could see it as a property; set it on the catalog"
+        )));
+    }
+    Ok(())
+}
+
 /// Keys from options. Left to itself, Lance would send the environment's session token with them.
 struct WholeKeys(Option<AwsCredentialProvider>);
 

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::catalog::Namespace;
 use crate::proto::Field;
-use crate::table::{FILE_FORMAT, OWN_CONFIG, STABLE_ROW_IDS};
+use crate::table::{FILE_FORMAT, OWN_CONFIG, STABLE_ROW_IDS, storage};
 use crate::types::column_property;
 use crate::{Error, Result};
 
@@ -44,7 +43,7 @@ pub fn check(key: &str, value: Option<&str>, columns: &[Field]) -> Result<()> {
         return refuse("names that start so are Lancet's own");
     }
     let Some(value) = value else { return Ok(()) };
-    Namespace::check_property(key)?;
+    storage::check_property(key)?;
     let is_slip_for = |known: &&str| (1..=SLIP_EDITS).contains(&strsim::damerau_levenshtein(&lower, known));
     if let Some(known) = [STABLE_ROW_IDS, FILE_FORMAT].into_iter().find(is_slip_for) {
         return refuse(&format!("did you mean '{known}'?"));

@@ -10,7 +10,7 @@ use super::plan::{has_format, into_existing, outline, require_layout, writable_s
 use super::properties;
 use crate::base::error::{Kind, required};
 use crate::base::options::Options;
-use crate::catalog::{self, Namespace};
+use crate::catalog;
 use crate::proto::write_plan::Mode;
 use crate::proto::{Field, Name, StageTable, TableRef, WritePlan, stage_table};
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_writable, storage};
@@ -118,9 +118,10 @@ fn layout_in(properties: &BTreeMap<String, String>) -> Result<Layout> {
     Layout::take(&mut Options::new("table properties", fixed)?)
 }
 
-async fn catalog_layout(name: &Name) -> Result<Layout> {
-    let namespace = Namespace::connect(name).await?;
-    let default = |key: &str| Some((key.to_string(), namespace.option(key)?.clone()));
+fn catalog_layout(name: &Name) -> Result<Layout> {
+    let options = &required(name.catalog.as_ref())?.options;
+    let given = |key: &str| options.iter().find(|(own, _)| own.eq_ignore_ascii_case(key));
+    let default = |key: &str| Some((key.to_string(), given(key)?.1.clone()));
     layout_in(&[STABLE_ROW_IDS, FILE_FORMAT].into_iter().filter_map(default).collect())
 }
 
@@ -136,7 +137,7 @@ async fn with_new_schema(request: &StageTable, replaced: Option<&Snapshot>) -> R
     let options = WriteOptions::parse(name)?;
     let mut properties = properties::of_new_table(&request.properties, &request.fields)?;
     let asked = options.layout.or(layout_in(&properties)?);
-    let layout = asked.or(catalog_layout(name).await?);
+    let layout = asked.or(catalog_layout(name)?);
     properties.retain(|key, _| !properties::is_fixed(key));
     request.fields.iter().try_for_each(|field| require_free_name(&field.name))?;
 

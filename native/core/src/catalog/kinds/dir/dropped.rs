@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 
-use super::directory::{DROPPED_MARKER, Directory};
+use super::listing::{DROPPED_MARKER, Directory};
 use crate::table::storage::files::DISPLACED;
 use crate::table::storage::{self, files, location};
 use crate::{Error, Result};

@@ -9,13 +9,12 @@ use futures::{StreamExt, TryStreamExt};
 use lance_io::object_store::ObjectStore;
 use object_store::path::Path;
 
-use super::names::Object;
-use super::options::Layout;
 use crate::Result;
 use crate::base::cache::{Key, Weigh};
 use crate::base::error::{Kind, required};
 use crate::base::metrics::Metrics;
 use crate::base::runtime::{overlapped, runtime};
+use crate::catalog::names::Object;
 use crate::proto::TableRef;
 use crate::table::storage::{files, location};
 use crate::table::{Snapshot, storage};
@@ -38,6 +37,18 @@ impl Weigh for Entries {
     fn bytes(&self) -> usize {
         256 * self.0.len()
     }
+}
+
+/// How a directory catalog finds the tables at its root.
+#[derive(Debug, Clone, Copy)]
+pub struct Layout {
+    /// It keeps a table of its entries.
+    pub has_manifest: bool,
+    /// Any folder `<name>.lance` is a table.
+    pub has_folders: bool,
+    /// An entry for a name comes before its folder.
+    pub entries_first: bool,
+    pub manages_versions: bool,
 }
 
 pub struct Directory {
