@@ -130,7 +130,8 @@ public final class LancetScanBuilder
     ScanSpec.Builder counting = spec.clone().setCount(true);
     StructType keys = new StructType();
     for (Expression key : aggregation.groupByExpressions()) {
-      DataType type = key instanceof NamedReference ? predicates.typeOf((NamedReference) key) : null;
+      DataType type =
+          key instanceof NamedReference ? predicates.typeOf((NamedReference) key) : null;
       if (type == null || !Types.isComparable(type)) {
         return false;
       }
