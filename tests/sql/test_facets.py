@@ -52,7 +52,7 @@ def test_keys_of_each_simple_type_and_the_clauses_above_them(db):
         "bytes": "unhex(hex(254 + id % 2))",
         "`a b`": "repeat('é', id % 3)",
         "ratio": "element_at(array(0D, -0D, double('nan')), id % 3 + 1)",
-        "meta": "named_struct('n', 1, 'lang', nullif(id % 3, 1))",
+        "meta": "named_struct('n', id % 2, 'lang', nullif(id % 3, 1))",
         "tags": "array(id % 2)",
     }
     columns = ", ".join(f"if(id % 11 = 0, NULL, {value}) {name}" for name, value in keys.items())
@@ -62,7 +62,7 @@ def test_keys_of_each_simple_type_and_the_clauses_above_them(db):
     left_to_spark = ["ratio", "meta", "tags", "tiny + 1", "lance_match(body, 'elm')"]
     cases = [(f"SELECT {key}, count(*) FROM %s GROUP BY 1", False) for key in left_to_spark]
     cases += [
-        (f"SELECT {', '.join(list(keys)[:7])}, meta.lang, count(1) FROM %s GROUP BY ALL", True),
+        (f"SELECT {', '.join(list(keys)[:7])}, meta.lang, meta.n, count(1) FROM %s GROUP BY ALL", True),
         ("SELECT count(*) n, TINY FROM %s GROUP BY tiny HAVING n > 20 ORDER BY n DESC, tiny LIMIT 2", True),
         ("SELECT count(*) * 2 FROM %s GROUP BY flag", True),
         ("SELECT flag, count(*), max(id) FROM %s GROUP BY flag", False),

@@ -26,11 +26,6 @@ impl Facets {
         }
     }
 
-    /// Roughly the memory held.
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
     /// It has many groups, so the caller should take them as partial counts.
     pub fn is_full(&self) -> bool {
         self.bytes > self.most_bytes
@@ -60,7 +55,7 @@ mod tests {
             let (mut facets, mut taken) = (Facets::new(10 * GROUP_BYTES), Vec::new());
             for key in &keys {
                 facets.add(&[*key]);
-                assert!(facets.bytes() <= 12 * GROUP_BYTES);
+                assert!(facets.bytes <= 12 * GROUP_BYTES);
                 if facets.is_full() {
                     taken.extend(facets.take());
                 }

@@ -84,6 +84,7 @@ pub struct Scorer<'a> {
     words: Vec<WeightedWord<'a>>,
     /// One for each level of the tree that has been reached.
     tallies: Vec<Tally>,
+    /// How many scores it has worked out, which is what pruning saves.
     scored: usize,
 }
 
@@ -153,11 +154,6 @@ impl<'a> Scorer<'a> {
         tally.drain(|at, score, _| scores[at] = score as f32);
         self.tallies.push(tally);
         scores
-    }
-
-    /// How many scores it has worked out, which is what pruning saves.
-    pub fn rows_scored(&self) -> usize {
-        self.scored
     }
 }
 

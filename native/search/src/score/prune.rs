@@ -229,7 +229,7 @@ mod tests {
         let mut scorer = Scorer::new(&mut matcher, &[&case.query], &case.weights, within);
         let (mut pruned, mut full) = (Top::new(k, keep_tie), Top::new(k, keep_tie));
         scorer.rank(&matched, 1 << 32, &mut pruned);
-        let scored = scorer.rows_scored();
+        let scored = scorer.scored;
         scorer.offer(&mut matched.ones().map(|row| row as u32).collect(), 1 << 32, &mut full);
         assert_eq!(pruned.ranked(), full.ranked(), "{k} of {case:?}");
         (matched.count_ones(..), scored)
