@@ -241,8 +241,7 @@ impl Transaction {
 }
 
 async fn pause(round: u32) {
-    let jitter = u32::from(uuid::Uuid::new_v4().as_bytes()[0]);
-    tokio::time::sleep(Duration::from_micros(100) * round * jitter).await;
+    tokio::time::sleep(Duration::from_micros(100) * round * rand::random_range(0..256)).await;
 }
 
 /// Calls `attempt` with the latest version, again and again, until it gives an outcome.
