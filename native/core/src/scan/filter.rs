@@ -147,6 +147,7 @@ impl Evaluator<'_> {
         within: &'s FixedBitSet,
     ) -> BoxFuture<'s, Result<FixedBitSet>> {
         async move {
+            // The arms that read columns are boxed, so that a plain search does not pay for their size.
             let nothing = || FixedBitSet::with_capacity(within.len());
             match (filter, wanted) {
                 (Filter::Constant(value), _) => {
@@ -154,7 +155,7 @@ impl Evaluator<'_> {
                 }
                 (Filter::Not(operand), _) => self.rows(operand, !wanted, within).await,
                 (Filter::Search(call), true) => self.search.matching(*call, within).await,
-                (Filter::Search(call), false) => self.search.not_matching(*call, within).await,
+                (Filter::Search(call), false) => Box::pin(self.search.not_matching(*call, within)).await,
                 (Filter::All(operands), true) | (Filter::Any(operands), false) => {
                     let mut rows = within.clone();
                     for operand in operands {
@@ -181,7 +182,7 @@ impl Evaluator<'_> {
                     Ok(rows)
                 }
                 (Filter::Scalar(scalar), _) => {
-                    scalar.rows(self.program, self.search.slice.fragment, wanted, within).await
+                    Box::pin(scalar.rows(self.program, self.search.slice.fragment, wanted, within)).await
                 }
                 (Filter::Comparison(_), _) => required(None),
             }

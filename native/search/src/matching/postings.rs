@@ -42,7 +42,10 @@ impl Matcher {
     pub fn rows(&mut self, query: &Query, within: &FixedBitSet) -> FixedBitSet {
         let mut found = FixedBitSet::with_capacity(within.len());
         self.add(query, within, &mut found);
-        found.intersect_with(within);
+        // These two look only at rows of `within`.
+        if !matches!(query.unboosted(), Query::All(_) | Query::Phrase(_)) {
+            found.intersect_with(within);
+        }
         found
     }
 

@@ -27,7 +27,7 @@ pub async fn count_rows(program: &Program, slices: &[Slice]) -> Result<u64> {
     program.searcher.read_ahead(slices).await?;
     let mut count = 0;
     for slice in slices {
-        count += program.select(*slice).await?.1.count_ones(..) as u64;
+        count += Box::pin(program.select(*slice)).await?.1.count_ones(..) as u64;
     }
     Ok(count)
 }
