@@ -11,11 +11,16 @@ use crate::{Matcher, Query, Term, Weights};
 /// With more words than this, most are rare: a row is not looked up in each of them.
 const MANY_WORDS: usize = 128;
 
+/// Fuzzy terms can have a million of these, so it is kept small.
 struct WeightedWord<'a> {
     postings: &'a Postings,
-    lengths: &'a Lengths,
     /// Its score, for a saturation of one.
     weight: f64,
+}
+
+struct WeightedTerm<'a> {
+    words: Vec<WeightedWord<'a>>,
+    lengths: &'a Lengths,
     /// In the whole table.
     average_length: f64,
 }
@@ -26,10 +31,10 @@ enum Combine {
     Max,
 }
 
-/// A query with its terms replaced by their words, and its boosts moved into their weights.
+/// A query with its boosts moved into the weights of its terms' words.
 enum Node {
-    /// An index into the scorer's words.
-    Word(usize),
+    /// An index into the scorer's terms.
+    Term(usize),
     Group {
         parts: Vec<Node>,
         combine: Combine,
@@ -81,7 +86,9 @@ impl Tally {
 /// Scores the rows of one fragment.
 pub struct Scorer<'a> {
     root: Node,
-    words: Vec<WeightedWord<'a>>,
+    terms: Vec<WeightedTerm<'a>>,
+    /// How many words they stand for.
+    words: usize,
     /// One for each level of the tree that has been reached.
     tallies: Vec<Tally>,
     /// How many scores it has worked out, which is what pruning saves.
@@ -93,22 +100,24 @@ struct Compiler<'a, 'w> {
     weights: &'w Weights,
     /// The rows of each phrase, from left to right.
     phrases: std::vec::IntoIter<Vec<u32>>,
-    words: Vec<WeightedWord<'a>>,
+    terms: Vec<WeightedTerm<'a>>,
 }
 
 impl Compiler<'_, '_> {
     fn term(&mut self, term: Term, boost: f64) -> Node {
-        let (first, weight) = (self.words.len(), boost * self.weights.idf(term) * (K1 + 1.0));
-        self.words.extend(self.matcher.words(term).iter().map(|word| WeightedWord {
-            postings: &word.postings,
+        let weight = boost * self.weights.idf(term) * (K1 + 1.0);
+        let words = self.matcher.words(term).iter();
+        self.terms.push(WeightedTerm {
+            words: words
+                .map(|word| WeightedWord {
+                    postings: &word.postings,
+                    weight: weight / f64::from(1 + word.edits),
+                })
+                .collect(),
             lengths: &self.matcher.field(term.field).lengths,
-            weight: weight / f64::from(1 + word.edits),
             average_length: self.weights.average_length(term.field),
-        }));
-        match self.words.len() - first {
-            1 => Node::Word(first),
-            _ => Node::group(Combine::Max, false, (first..self.words.len()).map(Node::Word).collect()),
-        }
+        });
+        Node::Term(self.terms.len() - 1)
     }
 
     fn node(&mut self, query: &Query, boost: f64) -> Node {
@@ -139,16 +148,22 @@ impl<'a> Scorer<'a> {
     ) -> Self {
         let phrases = queries.iter().flat_map(|query| query.phrases());
         let phrases: Vec<_> = phrases.map(|phrase| matcher.with_phrase(phrase, within)).collect();
-        let mut compiler = Compiler { matcher, weights, phrases: phrases.into_iter(), words: Vec::new() };
+        let mut compiler = Compiler { matcher, weights, phrases: phrases.into_iter(), terms: Vec::new() };
         let root =
             Node::group(Combine::Sum, false, queries.iter().map(|query| compiler.node(query, 1.0)).collect());
-        Self { root, words: compiler.words, tallies: Vec::new(), scored: 0 }
+        let words = compiler.terms.iter().map(|term| term.words.len()).sum();
+        Self { root, terms: compiler.terms, words, tallies: Vec::new(), scored: 0 }
     }
 
     /// The scores of ascending rows. A row that matches nothing scores zero.
     pub fn scores(&mut self, rows: &[u32]) -> Vec<f32> {
         self.scored += rows.len();
-        let mut batch = Batch { rows, words: &self.words, spare: &mut self.tallies };
+        let mut batch = Batch {
+            rows,
+            terms: &self.terms,
+            has_many_words: self.words > MANY_WORDS,
+            spare: &mut self.tallies,
+        };
         let (mut scores, mut tally) = (vec![0.0; rows.len()], batch.tally());
         batch.add(&self.root, Combine::Sum, &mut tally);
         tally.drain(|at, score, _| scores[at] = score as f32);
@@ -159,7 +174,8 @@ impl<'a> Scorer<'a> {
 
 struct Batch<'a> {
     rows: &'a [u32],
-    words: &'a [WeightedWord<'a>],
+    terms: &'a [WeightedTerm<'a>],
+    has_many_words: bool,
     spare: &'a mut Vec<Tally>,
 }
 
@@ -176,7 +192,7 @@ impl Batch<'_> {
     /// Gives `parent` the score of each row that matches `node`.
     fn add(&mut self, node: &Node, into: Combine, parent: &mut Tally) {
         match node {
-            Node::Word(word) => self.add_word(&self.words[*word], into, parent),
+            Node::Term(term) => self.add_term(&self.terms[*term], into, parent),
             Node::Group { parts, combine, needed, only } => {
                 let mut tally = self.tally();
                 parts.iter().for_each(|part| self.add(part, *combine, &mut tally));
@@ -192,12 +208,22 @@ impl Batch<'_> {
         }
     }
 
-    fn add_word(&self, word: &WeightedWord, into: Combine, parent: &mut Tally) {
+    fn add_term(&mut self, term: &WeightedTerm, into: Combine, parent: &mut Tally) {
+        if let [only] = &term.words[..] {
+            return self.add_word(term, only, into, parent);
+        }
+        let mut best = self.tally();
+        term.words.iter().for_each(|word| self.add_word(term, word, Combine::Max, &mut best));
+        best.drain(|at, score, _| parent.add(into, at, score));
+        self.spare.push(best);
+    }
+
+    fn add_word(&self, term: &WeightedTerm, word: &WeightedWord, into: Combine, parent: &mut Tally) {
         let mut add = |at: usize, posting: usize| {
-            let (frequency, length) = (word.postings.frequencies[posting], word.lengths.get(self.rows[at]));
-            parent.add(into, at, word.weight * saturation(frequency, length, word.average_length));
+            let (frequency, length) = (word.postings.frequencies[posting], term.lengths.get(self.rows[at]));
+            parent.add(into, at, word.weight * saturation(frequency, length, term.average_length));
         };
-        if self.words.len() > MANY_WORDS {
+        if self.has_many_words {
             checkpoint();
             return word.postings.each_among(self.rows, add);
         }
@@ -228,7 +254,7 @@ mod tests {
             let mut matcher = case.matcher(round % 2 == 0);
             case.check_phrases(&mut matcher, &all);
             let mut scorer = Scorer::new(&mut matcher, &[&case.query], &case.weights, &all);
-            with_many_words += usize::from(scorer.words.len() > MANY_WORDS);
+            with_many_words += usize::from(scorer.words > MANY_WORDS);
             let whole = scorer.scores(&rows);
             for (row, score) in rows.iter().zip(&whole) {
                 let expected = case.score(*row).unwrap_or(0.0);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 
-use super::{MANY_WORDS, Scorer, WeightedWord};
+use super::{MANY_WORDS, Scorer};
 use crate::collect::Top;
 use crate::interrupt::checkpoint;
 use crate::postings::{MAX_IMPACT, Postings, WINDOW};
@@ -34,20 +34,26 @@ struct Cursor<'a> {
 impl<'a> Scorer<'a> {
     /// Whether bounding every word in every window would cost more than scoring every posting.
     fn has_rare_words(&self, windows: usize) -> bool {
-        let postings = self.words.iter().map(|word| word.postings.rows.len());
-        self.words.len() > MANY_WORDS && postings.sum::<usize>() < self.words.len() * windows * SCORING_COST
+        let postings = self.terms.iter().flat_map(|term| &term.words).map(|word| word.postings.rows.len());
+        self.words > MANY_WORDS && postings.sum::<usize>() < self.words * windows * SCORING_COST
     }
 
     fn cursors(&self) -> Vec<Cursor<'a>> {
-        let cursor = |word: &WeightedWord<'a>| {
+        let mut cursors = Vec::with_capacity(self.words);
+        for term in &self.terms {
             // Impacts assume the fragment's own average length. A greater one raises a saturation
             // by at most the ratio of the two.
-            let scale = (word.average_length / word.lengths.average()).max(1.0) * BOUND_MARGIN
+            let scale = (term.average_length / term.lengths.average()).max(1.0) * BOUND_MARGIN
                 / f64::from(MAX_IMPACT);
-            let per_impact = (word.weight * scale) as f32;
-            Cursor { postings: word.postings, per_impact, span: 0..0, bound: 0.0, below: 0.0 }
-        };
-        self.words.iter().map(cursor).collect()
+            cursors.extend(term.words.iter().map(|word| Cursor {
+                postings: word.postings,
+                per_impact: (word.weight * scale) as f32,
+                span: 0..0,
+                bound: 0.0,
+                below: 0.0,
+            }));
+        }
+        cursors
     }
 
     /// A score that k of the matched rows are known to reach, from the rows where words weigh most.
@@ -264,7 +270,7 @@ mod tests {
         for (case, stretch) in cases.iter().flat_map(|case| [0.3, 1.0, 4.0].map(|stretch| (case, stretch))) {
             let mut matcher = case.matcher(true);
             let mut scorer = Scorer::new(&mut matcher, &[&case.query], &case.weights, &all);
-            scorer.words.iter_mut().for_each(|word| word.average_length *= stretch);
+            scorer.terms.iter_mut().for_each(|term| term.average_length *= stretch);
             let mut cursors = scorer.cursors();
             for (window, rows) in CORPUS.rows().collect::<Vec<_>>().chunks(WINDOW).enumerate() {
                 split(&mut cursors, window, f32::INFINITY);
