@@ -10,12 +10,16 @@ mod interrupt;
 mod matching;
 #[cfg(test)]
 mod model;
+pub mod packing;
 mod pattern;
 mod phrase;
 pub mod postings;
 mod query;
 mod score;
+mod simd;
+pub mod spelling;
 pub mod statistics;
+pub mod stored;
 mod token;
 
 pub use self::interrupt::set_checkpoint;

@@ -50,7 +50,7 @@ fn chunk(texts: &[impl AsRef<str>]) -> Chunk {
 fn words_of(chunk: &Chunk, patterns: &[Pattern]) -> Words {
     let mut inverter = Inverter::new(patterns);
     inverter.add(chunk);
-    let lengths = Lengths::new(0, chunk.rows().iter().map(|(_, length)| *length).collect());
+    let lengths = Lengths::new(0, &chunk.rows().iter().map(|(_, length)| *length).collect::<Vec<_>>());
     inverter.finish(Arc::new(lengths), |_| Ok::<_, Infallible>(())).unwrap()
 }
 
@@ -59,7 +59,7 @@ pub fn invert(texts: &[&str], patterns: &[Pattern]) -> Words {
 }
 
 /// From words in most rows to words in a handful.
-fn word(rng: &mut StdRng) -> String {
+pub fn word(rng: &mut StdRng) -> String {
     format!("w{}", 400_f64.powf(rng.random::<f64>().powi(2)) as u32)
 }
 
@@ -190,6 +190,11 @@ impl<'a> Case<'a> {
             near.push(patterns.iter().map(|pattern| own.near(pattern)).collect());
         }
         Self { corpus, query, patterns, weights, words, near }
+    }
+
+    /// As if the table's rows were so much longer. The model's own scores then no longer apply.
+    pub fn stretch(&mut self, ratio: f64) {
+        self.weights.stretch(ratio);
     }
 
     pub fn matcher(&self, has_positions: bool) -> Matcher {

@@ -27,13 +27,15 @@ pub struct Pattern {
 
 impl Pattern {
     /// The number of edits between this term and `word`, if the word matches.
+    #[inline]
     pub fn edits(&self, word: &str) -> Option<u8> {
-        if word == self.text {
-            return Some(0);
-        }
+        if word == self.text { Some(0) } else { (self.distance > 0).then(|| self.measure(word))? }
+    }
+
+    fn measure(&self, word: &str) -> Option<u8> {
         // An edit changes the length by at most one character, which has at most four bytes.
         let close = word.len().abs_diff(self.text.len()) <= 4 * usize::from(self.distance);
-        if self.distance == 0 || !close || !word.starts_with(&self.text[..self.prefix]) {
+        if !close || !word.starts_with(&self.text[..self.prefix]) {
             return None;
         }
         u8::try_from(strsim::levenshtein(word, &self.text)).ok().filter(|edits| *edits <= self.distance)

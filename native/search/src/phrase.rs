@@ -26,20 +26,21 @@ pub fn members(mut terms: Vec<(u32, Vec<u32>)>, slop: u32) -> HashSet<u32> {
 ///
 /// Each item is a term's position in the query and its ascending positions in the document.
 /// `reached` is scratch space.
-pub fn occurs<'a>(
-    mut terms: impl Iterator<Item = (u32, &'a [u32])>,
+#[inline]
+pub fn occurs(
+    mut terms: impl Iterator<Item = (u32, impl Iterator<Item = u32>)>,
     slop: u32,
     reached: &mut Vec<u32>,
 ) -> bool {
     let Some((mut previous, first)) = terms.next() else { return false };
     reached.clear();
-    reached.extend_from_slice(first);
+    reached.extend(first);
     for (position, found) in terms {
         let gap = position.saturating_sub(previous);
         previous = position;
         let ends = reached.len();
         let mut end = 0;
-        for &at in found {
+        for at in found {
             let Some(latest) = at.checked_sub(gap) else { continue };
             while end < ends && reached[end] < latest.saturating_sub(slop) {
                 end += 1;
@@ -79,7 +80,7 @@ mod tests {
                     }
                 }
             }
-            let lists = terms.iter().map(|(position, found)| (*position, &found[..]));
+            let lists = terms.iter().map(|(position, found)| (*position, found.iter().copied()));
             assert_eq!(occurs(lists, slop, &mut Vec::new()), !expected.is_empty(), "{terms:?} {slop}");
             assert_eq!(members(terms.to_vec(), slop), expected, "{terms:?} {slop}");
             occurred += usize::from(!expected.is_empty());

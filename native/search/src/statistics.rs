@@ -23,13 +23,14 @@ impl Counts {
         let lengths = &words.lengths;
         self.documents += lengths.documents;
         self.tokens += lengths.tokens;
-        for length in live.zeroes().map(|row| lengths.get(row as u32)).filter(|length| *length > 0) {
+        let dead: Vec<_> = live.zeroes().map(|row| row as u32).filter(|row| lengths.get(*row) > 0).collect();
+        for length in dead.iter().map(|row| lengths.get(*row)) {
             self.documents -= 1;
             self.tokens -= u64::from(length);
         }
         let mut counted = BTreeSet::new();
         for word in words.by_pattern.iter().flatten().filter(|word| counted.insert(&word.text)) {
-            *self.frequencies.entry(word.text.to_string()).or_default() += word.postings.count_in(live);
+            *self.frequencies.entry(word.text.to_string()).or_default() += word.postings.count_without(&dead);
         }
     }
 
@@ -59,9 +60,14 @@ impl Counts {
     }
 }
 
+fn idf(documents: u64, frequency: u64) -> f64 {
+    ((documents as f64 - frequency as f64 + 0.5) / (frequency as f64 + 0.5)).ln_1p()
+}
+
 struct PatternWeight {
     /// That of its most frequent word.
     frequency: u64,
+    idf: f64,
     /// Present if the pattern has a cap.
     kept: Option<HashSet<String>>,
 }
@@ -79,8 +85,11 @@ pub struct Weights(Vec<FieldWeights>);
 impl Weights {
     /// Adds the next field, whose patterns have no words yet.
     pub fn add_field(&mut self, documents: u64, tokens: u64, patterns: &[Pattern]) {
-        let blank =
-            |pattern: &Pattern| PatternWeight { frequency: 0, kept: pattern.cap.map(|_| HashSet::new()) };
+        let blank = |pattern: &Pattern| PatternWeight {
+            frequency: 0,
+            idf: idf(documents, 0),
+            kept: pattern.cap.map(|_| HashSet::new()),
+        };
         let average_length = tokens.max(1) as f64 / documents.max(1) as f64;
         self.0.push(FieldWeights {
             documents,
@@ -91,8 +100,11 @@ impl Weights {
 
     /// Adds one of a term's [expansions](Counts::expansions).
     pub fn add_word(&mut self, term: Term, word: &str, frequency: u64) {
-        let weight = &mut self.0[term.field].patterns[term.pattern];
-        weight.frequency = weight.frequency.max(frequency);
+        let FieldWeights { documents, patterns, .. } = &mut self.0[term.field];
+        let weight = &mut patterns[term.pattern];
+        if frequency > weight.frequency {
+            (weight.frequency, weight.idf) = (frequency, idf(*documents, frequency));
+        }
         weight.kept.iter_mut().for_each(|kept| kept.extend([word.to_string()]));
     }
 
@@ -111,9 +123,12 @@ impl Weights {
     }
 
     pub(crate) fn idf(&self, term: Term) -> f64 {
-        let field = &self.0[term.field];
-        let (documents, frequency) = (field.documents as f64, field.patterns[term.pattern].frequency as f64);
-        ((documents - frequency + 0.5) / (frequency + 0.5)).ln_1p()
+        self.0[term.field].patterns[term.pattern].idf
+    }
+
+    #[cfg(test)]
+    pub(crate) fn stretch(&mut self, ratio: f64) {
+        self.0.iter_mut().for_each(|field| field.average_length *= ratio);
     }
 
     pub(crate) fn average_length(&self, field: usize) -> f64 {

@@ -12,5 +12,6 @@ pub struct Token<'a> {
 }
 
 pub trait Tokenizer {
+    /// A long text is its to interrupt.
     fn each(&mut self, text: &str, visit: impl FnMut(Token));
 }

@@ -1,6 +1,7 @@
 //! Turns text into terms, exactly as Lance's index builder does.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -13,9 +14,10 @@ use serde_json::Value;
 
 use super::defaults::complete;
 use super::lost::Probes;
+use super::tokenizer::Tokenizer;
 use crate::base::cache::Key;
 use crate::proto::match_row;
-use crate::table::indexes::{Params, StoredTokenizer, TextOptions};
+use crate::table::indexes::{Params, TextOptions};
 use crate::{Error, Result};
 
 /// Index settings that change how terms are stored, and not what they are.
@@ -35,15 +37,6 @@ pub struct Analyser {
     pub params: Params,
     tokenizer: Tokenizer,
     probes: OnceCell<Probes>,
-    /// Cloning a tokenizer allocates each of its filters, which is much beside a short query.
-    spare: Mutex<Option<Tokenizer>>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Tokenizer {
-    general: StoredTokenizer,
-    /// A faster one that gives the same terms of ASCII text.
-    for_ascii: Option<StoredTokenizer>,
 }
 
 impl Analyser {
@@ -51,9 +44,10 @@ impl Analyser {
     pub fn parse(settings: &str) -> Result<Arc<Self>> {
         // Stop word lists are slow to build.
         const KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
-        static BUILT: Lazy<Mutex<LruCache<String, Arc<Analyser>>>> =
+        static BUILT: Lazy<Mutex<LruCache<Key, Arc<Analyser>>>> =
             Lazy::new(|| Mutex::new(LruCache::new(KEPT)));
-        if let Some(analyser) = BUILT.lock().get(settings) {
+        let key = Key::of_bytes(settings.as_bytes());
+        if let Some(analyser) = BUILT.lock().get(&key) {
             return Ok(analyser.clone());
         }
         if settings == UNKNOWN_ANALYSER {
@@ -64,7 +58,7 @@ impl Analyser {
         let params =
             if settings.is_empty() { complete(Params::new())? } else { serde_json::from_str(settings)? };
         let analyser = Arc::new(Self::build(&TextOptions::of(&params)?)?);
-        BUILT.lock().put(settings.to_string(), analyser.clone());
+        BUILT.lock().put(key, analyser.clone());
         Ok(analyser)
     }
 
@@ -95,23 +89,18 @@ impl Analyser {
         }
         settings.retain(|name, _| !STORAGE_SETTINGS.contains(&name.as_str()));
         settings.sort_keys();
-        // ICU never breaks a run of ASCII letters and digits, but it has other built-in stop words.
-        let has_built_in_list =
-            settings["remove_stop_words"] == true && settings["custom_stop_words"].is_null();
-        let for_ascii = (base == "icu/split" && !has_built_in_list)
-            .then(|| options.with_base_tokenizer("simple").tokenizer());
         let canonical = serde_json::to_string(&settings)?;
         Ok(Self {
+            tokenizer: Tokenizer::new(options, &settings)?,
             key: Key::of(&canonical),
             settings: canonical,
             params: settings,
             probes: OnceCell::new(),
             makes_ngrams: base == "ngram",
-            tokenizer: Tokenizer { for_ascii: for_ascii.transpose()?, general: options.tokenizer()? },
-            spare: Mutex::default(),
         })
     }
 
+    /// With an empty memo.
     pub fn tokenizer(&self) -> Tokenizer {
         self.tokenizer.clone()
     }
@@ -120,17 +109,27 @@ impl Analyser {
         self.probes.get_or_try_init(|| Probes::of(&self.params))
     }
 
-    pub fn each_in_query(&self, query: &str, visit: impl FnMut(Token)) {
-        let spare = self.spare.lock().take();
-        let mut tokenizer = spare.unwrap_or_else(|| self.tokenizer());
-        tokenizer.each(query, visit);
-        *self.spare.lock() = Some(tokenizer);
+    /// It uses a tokenizer that the thread keeps, so that the memo serves many texts.
+    pub fn each_token(&self, text: &str, visit: impl FnMut(Token)) {
+        const KEPT: usize = 4;
+        thread_local! {
+            /// The one that was used last comes last.
+            static TOKENIZERS: RefCell<Vec<(Key, Box<Tokenizer>)>> = RefCell::default();
+        }
+        let kept = TOKENIZERS
+            .with_borrow_mut(|kept| Some(kept.remove(kept.iter().rposition(|(key, _)| *key == self.key)?).1));
+        let mut tokenizer = kept.unwrap_or_else(|| Box::new(self.tokenizer()));
+        tokenizer.each(text, visit);
+        TOKENIZERS.with_borrow_mut(|kept| {
+            kept.drain(..kept.len().saturating_sub(KEPT - 1));
+            kept.push((self.key, tokenizer));
+        });
     }
 }
 
-impl lancet_search::Tokenizer for Tokenizer {
+impl lancet_search::Tokenizer for &Analyser {
     fn each(&mut self, text: &str, visit: impl FnMut(Token)) {
-        self.for_ascii.as_mut().filter(|_| text.is_ascii()).unwrap_or(&mut self.general).each(text, visit)
+        self.each_token(text, visit)
     }
 }
 

@@ -78,7 +78,7 @@ pub fn stop_list(params: &Params, listed: Value) -> Result<Value> {
     for word in serde_json::from_value::<Vec<String>>(listed)? {
         let mut spans = BTreeSet::new();
         for analyser in [&plain, &stemming] {
-            analyser.each_in_query(&word, |token| {
+            analyser.each_token(&word, |token| {
                 spans.insert((token.span.start, token.span.end));
                 words.insert(token.text.to_string());
             });

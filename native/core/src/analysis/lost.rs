@@ -70,7 +70,7 @@ impl Probes {
 
 fn spans(analyser: &Analyser, text: &str) -> Vec<(usize, usize)> {
     let mut spans = Vec::new();
-    analyser.each_in_query(text, |token| spans.push((token.span.start, token.span.end)));
+    analyser.each_token(text, |token| spans.push((token.span.start, token.span.end)));
     spans
 }
 

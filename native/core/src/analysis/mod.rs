@@ -4,10 +4,12 @@ mod analyser;
 mod defaults;
 mod lost;
 mod options;
+mod tokenizer;
 mod tokens;
 
-pub use self::analyser::{Analyser, Tokenizer, UNKNOWN_ANALYSER, document, sent};
+pub use self::analyser::{Analyser, UNKNOWN_ANALYSER, document, sent};
 pub use self::defaults::{complete, stop_list};
 pub use self::lost::{Place, identifier, loses_a_word, refuse_lost};
 pub use self::options::take_params;
+pub use self::tokenizer::Tokenizer;
 pub use self::tokens::tokenize;

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use lancet_search::Tokenizer;
-
 use super::analyser::{Analyser, sent};
 use super::defaults::complete;
 use super::take_params;
 use crate::Result;
-use crate::base::cancel::checkpoint;
 use crate::base::options::Options;
 use crate::proto::{AnalyseRow, Value, Values, value};
 use crate::table::indexes::Params;
@@ -30,9 +27,7 @@ pub fn tokenize(request: &AnalyseRow) -> Result<Value> {
     };
     let Some(text) = request.document.as_ref().and_then(sent) else { return Ok(Value::default()) };
     let mut values = Vec::new();
-    analyser.tokenizer().each(&text, |token| {
-        checkpoint();
-        values.push(Value { kind: Some(value::Kind::Binary(token.text.into())) })
-    });
+    analyser
+        .each_token(&text, |token| values.push(Value { kind: Some(value::Kind::Binary(token.text.into())) }));
     Ok(Value { kind: Some(value::Kind::List(Values { values })) })
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 
 use lru::LruCache;
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use crate::base::error::required;
 use crate::base::memory::{Reservation, reserved};
@@ -281,5 +282,16 @@ impl Cache {
 
     pub fn bytes(&self) -> u64 {
         self.state.lock().bytes
+    }
+}
+
+/// The rare first call is boxed, so that the futures of all later ones stay small.
+pub async fn once<T, F: Future<Output = Result<T>>>(
+    cell: &OnceCell<T>,
+    init: impl FnOnce() -> F,
+) -> Result<&T> {
+    match cell.get() {
+        Some(value) => Ok(value),
+        None => Box::pin(cell.get_or_try_init(init)).await,
     }
 }

@@ -71,8 +71,9 @@ impl Drop for Reservation {
     }
 }
 
-fn is_short<T>(outcome: &Result<T>) -> bool {
-    outcome.as_ref().is_err_and(|error| error.message.contains(SHORTAGE))
+/// Whether an error is that of a reservation.
+pub fn is_short(error: &Error) -> bool {
+    error.message.contains(SHORTAGE)
 }
 
 /// Runs `work`, and if memory is short runs it again alone, so that tasks which fit one at a time
@@ -81,7 +82,7 @@ pub async fn with_room<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -
     static TURNS: RwLock<()> = RwLock::const_new(());
     let (runtime, beside_others) = (runtime()?, TURNS.read().await);
     let outcome = work().await;
-    if !is_short(&outcome) {
+    if !outcome.as_ref().is_err_and(is_short) {
         return outcome;
     }
     drop(beside_others);
@@ -90,7 +91,7 @@ pub async fn with_room<T, F: Future<Output = Result<T>>>(work: impl Fn() -> F) -
         let alone = TURNS.write().await;
         let (held, outcome) = (held_by_others(), work().await);
         drop(alone);
-        if !is_short(&outcome) || held <= little {
+        if !outcome.as_ref().is_err_and(is_short) || held <= little {
             return outcome;
         }
         // Index builds, and scans that the engine is reading, hold memory without taking turns.

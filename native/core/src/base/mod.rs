@@ -9,4 +9,5 @@ pub mod options;
 pub mod port;
 pub mod runtime;
 pub mod settings;
+pub mod spill;
 mod values;

@@ -1,8 +1,11 @@
 //! Builds segments. Every attempt writes under a new UUID, so a retried task harms nothing.
 
+use std::sync::Arc;
+
 use lance_table::format::{IndexMetadata, pb};
 use prost::Message;
 
+use super::{flat, text};
 use crate::base::error::required;
 use crate::base::memory::Reservation;
 use crate::base::port::{Port, Route, Task};
@@ -17,7 +20,7 @@ use crate::{Result, replies};
 /// One segment to make.
 pub struct Piece {
     pub fragments: Vec<u32>,
-    /// Segments that cover exactly those fragments, and may be merged instead of reading the data.
+    /// Segments that cover exactly those fragments. They are merged, unless they are full-text ones.
     pub sources: Vec<IndexMetadata>,
 }
 
@@ -64,20 +67,15 @@ pub async fn build_segment(task: SegmentTask, port: &Port) -> Result<Vec<u8>> {
     let snapshot = Snapshot::open(required(task.table.as_ref())?).await?;
     let definition: Definition = serde_json::from_str(&task.definition)?;
     let sources = task.segments.iter().map(|bytes| decode(bytes)).collect::<Result<Vec<_>>>()?;
-    // Lance's merge keeps dead postings, and holds a whole full-text partition in memory.
-    let mut mergeable = !sources.is_empty();
-    if definition.method == Method::FullText {
-        for source in &sources {
-            mergeable = mergeable && Segment::is_clean(&snapshot, source, &port.metrics).await?;
-        }
-        if mergeable && sources.len() == 1 {
-            return Ok(Vec::new());
-        }
-        mergeable &=
-            sources.iter().map(|source| source.total_size_bytes().unwrap_or(u64::MAX / 1024)).sum::<u64>()
-                <= runtime()?.build_bytes();
+    // Reading the text again is faster than Lance's merge, which also keeps dead postings.
+    let is_text = definition.method == Method::FullText;
+    if let [only] = &sources[..]
+        && is_text
+        && Segment::is_clean(&snapshot, only, &port.metrics).await?
+    {
+        return Ok(Vec::new());
     }
-    let segment = match mergeable {
+    let segment = match !is_text && !sources.is_empty() {
         true => {
             let _held = share_of_memory()?;
             snapshot.merge_segments(sources).await?
@@ -107,14 +105,24 @@ fn share_of_memory() -> Result<Reservation> {
 
 /// With no fragments, a deferred segment: it covers nothing and keeps the options.
 pub async fn from_data(
-    snapshot: &Snapshot,
+    snapshot: &Arc<Snapshot>,
     definition: &Definition,
     model: &Model,
     fragments: Option<Vec<u32>>,
 ) -> Result<IndexMetadata> {
+    let mut held = share_of_memory()?;
+    let own = match (definition.method, &fragments) {
+        (Method::FullText, Some(fragments)) => Box::pin(text::build(snapshot, definition, fragments)).await?,
+        (Method::IvfFlat, Some(fragments)) => {
+            Box::pin(flat::build(snapshot, definition, model, fragments)).await?
+        }
+        _ => None,
+    };
+    if let Some(segment) = own {
+        return Ok(segment);
+    }
     // Lance holds a partition, and then its encoded form too.
     let mut partition_mib = (runtime()?.build_bytes() >> 21).max(16);
-    let mut held = share_of_memory()?;
     loop {
         let built = Box::pin(definition.build(snapshot, model, fragments.clone(), partition_mib)).await;
         match built.as_ref().err().and_then(Definition::row_bytes) {

@@ -81,7 +81,7 @@ pub async fn create(
     refuse_rival(snapshot, &name, &definition).await?;
     let fragments: Vec<_> = snapshot.fragments.iter().map(|size| size.id).collect();
     let built = if train && snapshot.live_rows() > 0 {
-        let model = Model::train(snapshot, &definition).await?;
+        let model = super::train::train(snapshot, &definition).await?;
         let pieces = pieces(snapshot, &fragments, count.unwrap_or(settings.parallelism));
         let built =
             build_all(snapshot, &definition, &model, pieces, format!("Lancet: build index {name}"), port)

@@ -6,10 +6,14 @@ pub(crate) mod carry;
 mod commit;
 mod create;
 mod definition;
+mod flat;
 mod options;
 mod refresh;
+mod rows;
 mod show;
 mod stale;
+mod text;
+mod train;
 
 use std::sync::Arc;
 

@@ -30,7 +30,7 @@ const MERGED_SEGMENT_ROWS: u64 = 8_000_000;
 async fn model_of(index: &Index, definition: &Definition) -> Result<Model> {
     match index.coverage().first().filter(|_| definition.method.is_vector()) {
         Some((segment, _)) => Model::of(&index.snapshot, definition, segment).await,
-        None => Model::train(&index.snapshot, definition).await,
+        None => super::train::train(&index.snapshot, definition).await,
     }
 }
 
@@ -153,17 +153,17 @@ pub async fn merge_segments(
         let groups =
             if is_outdated { (0..coverage.len()).map(|own| own..own + 1).collect() } else { groups(&index) };
         let groups = groups.into_iter().map(|group| &coverage[group]);
-        // A task can tell whether a full-text segment is clean, and merge such segments as they are.
+        // A task can tell whether a full-text segment is clean, and then leave it as it is.
         let groups =
             groups.filter(|group| full_text || group.len() > 1 || has_dead_rows(&index.snapshot, group[0].0));
-        let mergeable = full_text && !is_outdated;
+        let may_stay = full_text && !is_outdated;
         let piece = |group: &[(&IndexMetadata, Vec<u32>)]| {
             let mut fragments: Vec<_> =
                 group.iter().flat_map(|(_, fragments)| fragments.iter().copied()).collect();
             fragments.sort_unstable();
             Piece {
                 fragments,
-                sources: group.iter().filter(|_| mergeable).map(|(segment, _)| (*segment).clone()).collect(),
+                sources: group.iter().filter(|_| may_stay).map(|(segment, _)| (*segment).clone()).collect(),
             }
         };
         Ok(groups.map(piece).collect())

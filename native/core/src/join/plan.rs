@@ -11,17 +11,20 @@ use crate::proto::join_batch::Query;
 use crate::proto::join_plan::Round;
 use crate::proto::join_step::Kind;
 use crate::proto::{JoinPlan, JoinSpec, JoinStep, Request, ScanPart, request};
-use crate::scan::{indexes, output_schema, warnings};
+use crate::scan::{Program, indexes, output_schema, warnings};
 
-const BATCH_QUERIES: std::ops::RangeInclusive<u64> = 32..=1024;
+const BATCH_QUERIES: std::ops::RangeInclusive<u64> = 32..=2048;
 /// The winners that one batch may bring together from all parts.
 const MAX_BATCH_WINNERS: u64 = 1 << 20;
-/// One more query of natural text adds about a byte of postings for this many rows. A task cuts
-/// its batch into groups where that guess is too low.
+/// One more query of natural text adds about a byte of postings for this many rows. That matters only
+/// for uncovered rows: for the others, a task cuts its batch into groups that fit.
 const ROWS_PER_POSTING_BYTE: u64 = 8;
 
-fn rows_of(parts: &[ScanPart]) -> u64 {
-    parts.iter().flat_map(|part| &part.slices).map(|slice| u64::from(slice.end - slice.start)).sum()
+fn uncovered_rows(program: &Program, part: &ScanPart) -> u64 {
+    let is_uncovered =
+        |id: u32| program.searcher.sources.iter().any(|source| source.coverage.segment_of(id).is_none());
+    let slices = part.slices.iter().filter(|slice| is_uncovered(slice.fragment));
+    slices.map(|slice| u64::from(slice.end - slice.start)).sum()
 }
 
 pub async fn plan(mut spec: JoinSpec, port: &Port) -> Result<JoinPlan> {
@@ -48,7 +51,7 @@ pub async fn plan(mut spec: JoinSpec, port: &Port) -> Result<JoinPlan> {
         })
     };
     // An index that is small enough for the driver fits every executor, so one task can take a batch through all steps.
-    let whole = parts.len() < 2 || program.route() == Route::Driver;
+    let whole = parts.len() < 2 || program.route_for_any_words() == Route::Driver;
     let (rounds, fetch, route) = if whole {
         (Vec::new(), request(Kind::Whole, &parts)?, "split by queries".to_string())
     } else {
@@ -57,7 +60,7 @@ pub async fn plan(mut spec: JoinSpec, port: &Port) -> Result<JoinPlan> {
         (kinds.map(round).collect::<Result<_>>()?, request(Kind::Fetch, &[])?, route)
     };
     let searchers = if whole { 1 } else { parts.len() as u64 };
-    let task_rows = if whole { rows_of(&parts) } else { parts.chunks(1).map(rows_of).max().unwrap_or(0) };
+    let task_rows = parts.iter().map(|part| uncovered_rows(&program, part)).max().unwrap_or(0);
     let affordable = runtime()?.build_bytes() / (task_rows / ROWS_PER_POSTING_BYTE).max(1);
     let batch_queries = (affordable.clamp(*BATCH_QUERIES.start(), *BATCH_QUERIES.end()))
         .min(MAX_BATCH_WINNERS / (u64::from(spec.k) * searchers))

@@ -18,21 +18,19 @@ pub async fn rank(
 ) -> Result<Vec<Top>> {
     let mut tops: Vec<_> = queries.iter().map(|_| Top::new(spec.k as usize, false)).collect();
     let allowed = allowed(spec)?;
-    let among = |slices| Contest { allowed: allowed.as_ref(), ..Contest::new(program, slices) };
+    let slices: Vec<_> = parts.iter().flat_map(|part| &part.slices).copied().collect();
+    let contest = Contest { allowed: allowed.as_ref(), ..Contest::new(program, &slices) };
     let Measure::Score(calls) = measure else {
         let (nearest, vectors) =
             (required(program.nearest.as_ref())?, queries.iter().map(|query| &query.vector[..]));
         vectors.clone().try_for_each(|vector| nearest.check(vector))?;
-        let slices: Vec<_> = parts.iter().flat_map(|part| &part.slices).copied().collect();
-        among(&slices).by_distance(&vectors.collect::<Vec<_>>(), &mut tops).await?;
+        contest.by_distance(&vectors.collect::<Vec<_>>(), &mut tops).await?;
         return Ok(tops);
     };
     let filters: Vec<_> = calls.iter().map(|call| Filter::Search(*call)).collect();
     let rankings = filters.iter().zip(calls.chunks(1)).zip(&mut tops);
     let mut rankings: Vec<_> =
         rankings.map(|((filter, calls), top)| Ranking { filter, calls, top }).collect();
-    for part in parts {
-        among(&part.slices).by_score(&mut rankings, |_, _| Ok(())).await?;
-    }
+    contest.by_score(&mut rankings, |_, _| Ok(())).await?;
     Ok(tops)
 }

@@ -10,11 +10,13 @@ use lance_select::{RowAddrMask, RowAddrTreeMap};
 use roaring::RoaringTreemap;
 
 use super::Nearest;
+use super::flat::Probe;
 use crate::base::cache::Key;
 use crate::base::error::required;
 use crate::base::metrics::Metrics;
 use crate::base::runtime::runtime;
 use crate::segment::{Coverage, Covering, trusted_segments};
+use crate::table::indexes::FlatReader;
 use crate::table::indexes::vector::{distance_of, partitions};
 use crate::table::{Column, Fetcher, Snapshot, StableIds};
 use crate::{Error, Result, proto};
@@ -73,7 +75,7 @@ fn mask(rows: &RoaringTreemap, stable: Option<&StableIds>) -> RowAddrMask {
     RowAddrMask::from_allowed(ids)
 }
 
-/// For each query, the addresses of up to `count` of `rows`.
+/// For each query, the addresses of up to `count` of `rows`. A doubled entry may give one twice.
 pub async fn propose(
     nearest: &Nearest,
     fetcher: &Fetcher,
@@ -81,7 +83,7 @@ pub async fn propose(
     rows: &RoaringTreemap,
     queries: &[&[f32]],
     count: usize,
-) -> Result<Vec<RoaringTreemap>> {
+) -> Result<Vec<Vec<u64>>> {
     let (snapshot, metrics) = (&fetcher.snapshot, &fetcher.metrics);
     let segment = &nearest.source.coverage.segments[segment];
     metrics.segments_searched.add(1);
@@ -96,14 +98,24 @@ pub async fn propose(
     };
     let column = nearest.source.column.lance_path();
     let naming = |error: Error| error.context(format!("cannot search _indices/{}", segment.metadata.uuid));
+    let stable = stable.as_deref();
+    let address = |id: u64| {
+        stable.map_or(Some(id), |stable| stable.address(id)).filter(|address| rows.contains(*address))
+    };
+    // Without `nprobes`, Lance decides for each query how far to look.
+    if let Some(nprobes) = nearest.request.nprobes
+        && let Some(reader) = FlatReader::open(snapshot, &column, &segment.metadata).await.map_err(naming)?
+    {
+        let probe = Probe { nearest, segment, reader, nprobes: nprobes as usize, metrics };
+        return probe.propose(queries, count, address).await.map_err(naming);
+    }
     let partitions = partitions(snapshot, &column, &segment.metadata).await.map_err(naming)? as u64;
     let least_probes = (partitions * LEAST_PROBED_ROWS).div_ceil(nearest.source.coverage.covered_rows.max(1));
     let probing = Probing { count, least_probes: least_probes.clamp(1, partitions.max(1)) as usize };
-    let (stable, mask) = (stable.as_deref(), &mask(rows, stable.as_deref()));
+    let mask = &mask(rows, stable);
     let ask = |query: usize| async move {
         let ids = ask(nearest, fetcher, segment, mask, queries[query], probing).await.map_err(naming)?;
-        let addresses = ids.into_iter().filter_map(|id| stable.map_or(Some(id), |stable| stable.address(id)));
-        Ok::<_, Error>(addresses.filter(|address| rows.contains(*address)).collect())
+        Ok::<_, Error>(ids.into_iter().filter_map(address).collect())
     };
     stream::iter(0..queries.len()).map(ask).buffered(CONCURRENT_QUERIES).try_collect().await
 }

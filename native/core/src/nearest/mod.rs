@@ -3,9 +3,11 @@
 //! So distances are exact and comparable across segments, and a stale entry cannot give a wrong row.
 
 mod distance;
+mod exact;
+mod flat;
 mod index;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 
 use arrow::array::Float32Array;
@@ -14,13 +16,13 @@ use lance_linalg::distance::DistanceType;
 use lancet_search::collect::Top;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use self::distance::Vectors;
+use self::exact::Askers;
 use crate::base::cancel::checkpoint;
 use crate::base::error::required;
 use crate::base::options::Options;
 use crate::proto;
 use crate::segment::Source;
-use crate::table::{Column, Fetcher, Snapshot, selection};
+use crate::table::{Column, Fetcher, Snapshot, Vectors, selection};
 use crate::{Error, Result};
 
 /// No more rows than this are measured one by one, without asking an index.
@@ -127,21 +129,18 @@ impl Nearest {
         Ok((value.is_finite() && within).then_some(value))
     }
 
-    /// Visits the rows in address order, and those without a vector with `None`.
-    async fn each(
+    /// Visits the rows in address order.
+    async fn each_batch(
         &self,
         fetcher: &Fetcher,
         rows: &RoaringTreemap,
-        mut visit: impl FnMut(u64, Option<&[f32]>) -> Result<()>,
+        mut visit: impl FnMut(&[u64], &Vectors) -> Result<()>,
     ) -> Result<()> {
         let column = &self.source.column;
         let mut batches = fetcher.fetch(std::slice::from_ref(&column.root), selection(rows)).await?;
         while let Some(batch) = batches.try_next().await? {
-            let vectors = Vectors::of(&column.values(&batch.columns[0])?)?;
-            for (row, address) in batch.addresses.iter().enumerate() {
-                checkpoint();
-                visit(*address, vectors.get(row))?;
-            }
+            checkpoint();
+            visit(&batch.addresses, &Vectors::of(&column.values(&batch.columns[0])?)?)?;
         }
         Ok(())
     }
@@ -161,11 +160,20 @@ impl Nearest {
             return Ok(Float32Array::new_null(rows.len() as usize));
         }
         let mut distances = Float32Array::builder(rows.len() as usize);
-        self.each(fetcher, &RoaringTreemap::from_bitmaps([(fragment, rows.clone())]), |_, stored| {
-            let distance = stored.map(|stored| self.between(&self.request.vector, stored)).transpose()?;
-            distances.append_option(distance.flatten());
-            Ok(())
-        })
+        self.each_batch(
+            fetcher,
+            &RoaringTreemap::from_bitmaps([(fragment, rows.clone())]),
+            |addresses, stored| {
+                for row in 0..addresses.len() {
+                    let distance = stored
+                        .get(row)
+                        .map(|stored| self.between(&self.request.vector, stored))
+                        .transpose()?;
+                    distances.append_option(distance.flatten());
+                }
+                Ok(())
+            },
+        )
         .await?;
         Ok(distances.finish())
     }
@@ -189,33 +197,47 @@ impl Nearest {
         let wanted = k * u64::from(self.request.refine_factor.unwrap_or(1));
         for (segment, rows) in groups {
             let rows = RoaringTreemap::from_bitmaps(rows);
-            let mut exact: Vec<_> = (0..queries.len()).collect();
-            let mut proposed = HashMap::<u64, Vec<usize>>::new();
+            let (mut exact, mut proposed) = (Vec::new(), Vec::new());
             if let Some(segment) = segment.filter(|_| rows.len() > FEW_ROWS.max(wanted)) {
                 let candidates =
                     index::propose(self, fetcher, segment, &rows, queries, wanted as usize).await?;
                 let request = &self.request;
                 let may_be_short =
                     request.nprobes.is_some() || request.lower_bound.or(request.upper_bound).is_some();
-                // Doubled entries, or a graph that a filter has cut apart, leave an answer short.
-                exact.retain(|query| candidates[*query].len() < k && !may_be_short);
-                for (query, candidates) in
-                    candidates.iter().enumerate().filter(|(query, _)| !exact.contains(query))
-                {
-                    candidates.iter().for_each(|address| proposed.entry(address).or_default().push(query));
-                }
-            } else if segment.is_none() {
-                fetcher.metrics.uncovered_rows_scanned.add(rows.len());
-            }
-            let rows = if exact.is_empty() { proposed.keys().collect() } else { rows };
-            self.each(fetcher, &rows, |address, stored| {
-                let Some(stored) = stored else { return Ok(()) };
-                for query in exact.iter().chain(proposed.get(&address).into_iter().flatten()) {
-                    if let Some(distance) = self.between(queries[*query], stored)? {
-                        tops[*query].offer_and_trim(flipped(distance), address);
+                for (query, mut addresses) in candidates.into_iter().enumerate() {
+                    addresses.sort_unstable();
+                    addresses.dedup();
+                    // Doubled entries, or a graph that a filter has cut apart, leave an answer short.
+                    match (addresses.len() as u64) < k && !may_be_short {
+                        true => exact.push(query),
+                        false => proposed.extend(addresses.into_iter().map(|address| (address, query))),
                     }
                 }
-                Ok(())
+            } else {
+                exact.extend(0..queries.len());
+                fetcher.metrics.uncovered_rows_scanned.add(if segment.is_none() { rows.len() } else { 0 });
+            }
+            proposed.sort_unstable();
+            let rows =
+                if exact.is_empty() { proposed.iter().map(|(address, _)| address).collect() } else { rows };
+            let (mut askers, mut proposed) =
+                (Askers::new(self, queries, &exact, tops), proposed.into_iter().peekable());
+            self.each_batch(fetcher, &rows, |addresses, stored| {
+                let present = addresses
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(row, address)| Some((*address, stored.get(row)?)));
+                let (addresses, vectors): (Vec<_>, Vec<_>) = present.unzip();
+                for (address, vector) in addresses.iter().zip(&vectors) {
+                    while let Some((own, query)) = proposed.next_if(|(own, _)| own <= address) {
+                        if let Some(distance) =
+                            self.between(queries[query], vector)?.filter(|_| own == *address)
+                        {
+                            tops[query].offer_and_trim(flipped(distance), own);
+                        }
+                    }
+                }
+                askers.measure(&addresses, &vectors, tops)
             })
             .await?;
             tops.iter_mut().for_each(Top::settle);

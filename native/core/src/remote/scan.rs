@@ -117,6 +117,7 @@ impl<'a> Scan<'a> {
         };
         let rows = if self.spec.count { 1 } else { self.k().map_or(UNKNOWN_ROWS, |k| k as u64) };
         Ok(ScanPlan {
+            tentative: false,
             parts: vec![ScanPart::default()],
             description: facts.join(", "),
             estimated_rows: rows,

@@ -67,9 +67,8 @@ impl TableSearch {
             let (mut program, mut top) = (self.program(search).await?, Top::new(k, false));
             program.searcher.count_all(&self.parts).await?;
             let rankings = &mut [Ranking { filter: &program.filter, calls: &[0], top: &mut top }];
-            for part in &self.parts {
-                Contest::new(&program, &part.slices).by_score(rankings, |_, _| Ok(())).await?;
-            }
+            let slices: Vec<_> = self.parts.iter().flat_map(|part| &part.slices).copied().collect();
+            Contest::new(&program, &slices).by_score(rankings, |_, _| Ok(())).await?;
             Ok(top.ranked())
         })
     }

@@ -82,6 +82,9 @@ pub async fn describe(scan: &Scan<'_>, parts: usize, delegate: Option<&str>) -> 
             "driver".to_string()
         }
         (_, true) => format!("distributed (tasks: {})", program.search_parts().len()),
+        _ if collector.tries_to_gather(program) => {
+            format!("driver, or distributed (tasks: {parts}) for many groups")
+        }
         (_, false) => format!("distributed (tasks: {parts})"),
     };
     facts.push(format!("route: {route}"));

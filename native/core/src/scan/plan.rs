@@ -1,7 +1,10 @@
 //! Plans a scan: its parts, its route and its size. Nothing is searched, so EXPLAIN may call it.
 
+use std::sync::Arc;
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use lancet_search::Pattern;
 
 use super::filter::Filter;
 use super::program::Program;
@@ -11,25 +14,60 @@ use crate::base::port::Route;
 use crate::base::settings::Execution;
 use crate::proto::comparison::Operator;
 use crate::proto::{ScanPart, ScanPlan};
+use crate::search::Corpus;
+use crate::segment::{Coverage, Source};
 use crate::types::layout;
 
 /// Tokenising a stored byte costs about this many times what searching an indexed one does.
 const TEXT_COST: f64 = 32.0;
 /// Stored bytes are compressed.
 const EXPANSION: f64 = 2.0;
+/// What a word takes for each row of the table if every row has it, and with its positions.
+const WORD_BYTES_PER_ROW: u64 = 1;
+const PLACED_BYTES_PER_ROW: u64 = 3;
+/// A row's length, in the cache.
+const LENGTH_BYTES: u64 = 2;
 
 impl Program {
-    /// Where statistics, counts and gathered top-k run.
+    /// Where statistics, counts and gathered top-k run. It reads no dictionary, so each word is taken to be common.
     pub fn route(&self) -> Route {
+        self.route_reading(0.0)
+    }
+
+    /// The same for a step that also reads this share of the table's bytes.
+    pub(super) fn route_reading(&self, share: f64) -> Route {
+        let of_text = |(source, corpus): (&Arc<Source>, &Corpus)| {
+            let Coverage { index_bytes, opening_bytes, covered_rows, .. } = *source.coverage;
+            let each = |pattern: &Pattern| {
+                if pattern.needs_positions { PLACED_BYTES_PER_ROW } else { WORD_BYTES_PER_ROW }
+            };
+            match corpus.patterns.iter().any(|pattern| pattern.distance > 0) {
+                true => index_bytes,
+                false => index_bytes.min(
+                    opening_bytes
+                        + covered_rows * (LENGTH_BYTES + corpus.patterns.iter().map(each).sum::<u64>()),
+                ),
+            }
+        };
+        let text = self.searcher.sources.iter().zip(&self.searcher.searches.corpora).map(of_text);
+        self.route_at(text.chain(self.nearest.iter().map(|own| own.source.coverage.index_bytes)).sum(), share)
+    }
+
+    /// The same for queries that are not known yet, and together may read all of each index.
+    pub fn route_for_any_words(&self) -> Route {
+        self.route_at(self.sources().map(|source| source.coverage.index_bytes).sum(), 0.0)
+    }
+
+    fn route_at(&self, index_bytes: u64, share: f64) -> Route {
         let snapshot = &self.fetcher.snapshot;
-        let mut cost =
-            self.filter_share() * snapshot.fragments.iter().map(|size| size.bytes as f64).sum::<f64>();
+        let stored: f64 = snapshot.fragments.iter().map(|size| size.bytes as f64).sum();
+        let mut cost = index_bytes as f64 + (share + self.filter_share()) * stored;
         for source in self.sources() {
             let uncovered =
                 snapshot.fragments.iter().filter(|size| source.coverage.segment_of(size.id).is_none());
             let text = uncovered.map(|size| size.bytes as f64).sum::<f64>()
                 * split::share(snapshot, [&source.column.root]);
-            cost += source.coverage.index_bytes as f64 + TEXT_COST * text;
+            cost += TEXT_COST * text;
         }
         match self.options.settings.execution {
             Execution::Driver => Route::Driver,
@@ -60,6 +98,7 @@ impl Scan<'_> {
             layout(field).map_err(|error| error.context(format!("cannot read column '{}'", field.name)))?;
         }
         let gathered = collector.is_gathered(program);
+        let tentative = collector.tries_to_gather(program);
         let selectivity = if gathered { 1.0 } else { selectivity(program, &program.filter).await? };
         let parts = if gathered { vec![ScanPart::default()] } else { collector.parts(program, selectivity) };
         let rows =
@@ -76,8 +115,9 @@ impl Scan<'_> {
             warnings: explain::warnings(program),
             estimated_rows: rows,
             estimated_bytes: (rows as f64 * row_bytes) as u64,
-            needs_preparation: gathered || self.needs_statistics(),
+            needs_preparation: gathered || tentative || self.needs_statistics(),
             gathered,
+            tentative,
             parts,
         })
     }

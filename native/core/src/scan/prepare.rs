@@ -57,9 +57,8 @@ impl Scan<'_> {
                 self.on_parts(&prepared, port, "search statistics", request::Kind::CollectStatistics).await?;
             prepared.statistics = Some(self.program.searcher.combine(replies!(LocalStatistics, shares)?));
         }
-        if self.collector.is_gathered(&self.program) {
-            prepared.gathered =
-                Some(self.collector.gather(&Job { scan: self, prepared: &prepared, port }).await?);
+        if self.collector.is_gathered(&self.program) || self.collector.tries_to_gather(&self.program) {
+            prepared.gathered = self.collector.gather(&Job { scan: self, prepared: &prepared, port }).await?;
         }
         Ok(prepared)
     }

@@ -8,6 +8,7 @@ use super::filter::{Evaluator, Filter};
 use super::program::Program;
 use crate::Result;
 use crate::base::error::required;
+use crate::base::runtime::runtime;
 use crate::proto::Slice;
 use crate::search::Searcher;
 use crate::table::{address, bitmap, bitset, live_rows};
@@ -17,6 +18,45 @@ pub struct Ranking<'a> {
     pub filter: &'a Filter,
     pub calls: &'a [usize],
     pub top: &'a mut Top,
+}
+
+/// The slices that are open together take no more than this part of a task's memory.
+const HEAT_ONE_IN: usize = 4;
+
+impl Ranking<'_> {
+    /// The most promising slice goes first. Its cut then rules out most of the others unseen.
+    async fn run(
+        &mut self,
+        heat: &mut [(Evaluator<'_>, FixedBitSet)],
+        ranked: &mut impl FnMut(usize, &Top) -> Result<()>,
+    ) -> Result<()> {
+        let ceilings =
+            heat.iter().enumerate().map(|(index, (slice, _))| Ok((slice.search.ceiling(self.calls)?, index)));
+        let mut order = ceilings.collect::<Result<Vec<_>>>()?;
+        order.sort_by(|one, other| other.0.total_cmp(&one.0));
+        for (ceiling, index) in order {
+            // Warm slices never wait for anything, and a cancelled call stops only where it waits.
+            tokio::task::consume_budget().await;
+            if (ceiling as f32) < self.top.cut() {
+                break;
+            }
+            let (evaluator, entrants) = &mut heat[index];
+            let passed = match self.filter {
+                Filter::Search(call) if self.calls == [*call] => {
+                    evaluator.search.rank(*call, entrants, self.top).await?
+                }
+                filter => {
+                    let rows = evaluator.rows(filter, true, entrants).await?;
+                    let first = address(evaluator.search.slice.fragment, 0);
+                    evaluator.search.scorer(self.calls, &rows).await?.rank(&rows, first, self.top);
+                    rows.count_ones(..)
+                }
+            };
+            evaluator.search.forget();
+            ranked(passed, self.top)?;
+        }
+        Ok(())
+    }
 }
 
 /// The rows that compete.
@@ -44,11 +84,11 @@ impl<'a> Contest<'a> {
         Ok(rows)
     }
 
-    /// After each slice of a ranking, `ranked` sees the rows that passed its filter.
+    /// After each slice of a ranking, `ranked` is told how many rows it saw pass the filter.
     pub async fn by_score(
         &self,
         rankings: &mut [Ranking<'_>],
-        mut ranked: impl FnMut(&FixedBitSet, &Top) -> Result<()>,
+        mut ranked: impl FnMut(usize, &Top) -> Result<()>,
     ) -> Result<()> {
         if rankings.len() == 1 {
             return self.run(&self.program.searcher, rankings, &mut ranked).await;
@@ -64,23 +104,26 @@ impl<'a> Contest<'a> {
         &self,
         searcher: &Searcher,
         rankings: &mut [Ranking<'_>],
-        ranked: &mut impl FnMut(&FixedBitSet, &Top) -> Result<()>,
+        ranked: &mut impl FnMut(usize, &Top) -> Result<()>,
     ) -> Result<()> {
         searcher.read_ahead(self.slices).await?;
-        for slice in self.slices {
+        let (mut heat, mut room) = (Vec::new(), runtime()?.build_bytes() as usize / HEAT_ONE_IN);
+        for (index, slice) in self.slices.iter().enumerate() {
             let entrants = self.entrants(*slice).await?;
-            if entrants.is_clear() {
-                continue;
+            if !entrants.is_clear() {
+                let search = searcher.slice(*slice).await?;
+                room = search.bytes().map_or(0, |bytes| room.saturating_sub(bytes + entrants.len() / 8));
+                heat.push((
+                    Evaluator { program: self.program, search, optimistic: self.optimistic },
+                    entrants,
+                ));
             }
-            let search = searcher.slice(*slice).await?;
-            let mut evaluator = Evaluator { program: self.program, search, optimistic: self.optimistic };
-            for Ranking { filter, calls, top } in rankings.iter_mut() {
-                // Warm slices never wait for anything, and a cancelled call stops only where it waits.
-                tokio::task::consume_budget().await;
-                let rows = evaluator.rows(filter, true, &entrants).await?;
-                evaluator.search.scorer(calls, &rows).await?.rank(&rows, address(slice.fragment, 0), top);
-                evaluator.search.forget();
-                ranked(&rows, top)?;
+            if room == 0 || index + 1 == self.slices.len() {
+                for ranking in rankings.iter_mut() {
+                    ranking.run(&mut heat, ranked).await?;
+                }
+                heat.clear();
+                room = runtime()?.build_bytes() as usize / HEAT_ONE_IN;
             }
         }
         Ok(())

@@ -79,6 +79,7 @@ pub fn parts(program: &Program, share: f64) -> Vec<ScanPart> {
         return pack(&live, share, target, Some(0));
     }
     let sources: Vec<_> = program.sources().collect();
+    let live_bytes: u64 = live.iter().map(|size| size.bytes).sum();
     let mut groups = BTreeMap::<Option<Vec<usize>>, Vec<FragmentSize>>::new();
     for size in live {
         groups
@@ -87,10 +88,17 @@ pub fn parts(program: &Program, share: f64) -> Vec<ScanPart> {
             .push(size);
     }
     let text_share = self::share(snapshot, sources.iter().map(|source| &source.column.root));
+    // Vectors are not kept, and each part of a join starts without a cut, so fewer parts are better.
+    let even = live_bytes as f64 * text_share / settings.parallelism as f64;
+    let slice_bytes = if program.searcher.sources.is_empty() {
+        TEXT_SLICE_BYTES.max(even as u64)
+    } else {
+        TEXT_SLICE_BYTES
+    };
     let mut parts = Vec::new();
     for (segments, fragments) in groups {
         let Some(segments) = segments else {
-            parts.extend(pack(&fragments, text_share, TEXT_SLICE_BYTES.min(settings.task_bytes), None));
+            parts.extend(pack(&fragments, text_share, slice_bytes.min(settings.task_bytes), None));
             continue;
         };
         let affinity = sources[0].coverage.segments[segments[0]].metadata.uuid.as_u64_pair().0;

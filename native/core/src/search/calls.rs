@@ -32,7 +32,7 @@ impl Corpus {
     /// The position of each term of `text`, and the index of its pattern.
     fn terms(&mut self, text: &str, options: &SearchOptions, kind: Kind) -> Vec<(u32, usize)> {
         let mut tokens = Vec::new();
-        self.analyser.each_in_query(text, |token| tokens.push((token.text.to_string(), token.position)));
+        self.analyser.each_token(text, |token| tokens.push((token.text.to_string(), token.position)));
         let needs_positions = kind == Kind::Phrase && tokens.len() > 1;
         let term = |(text, position)| {
             let pattern = options.pattern(text, needs_positions);

@@ -35,6 +35,6 @@ pub fn highlight(request: &AnalyseRow) -> Result<Value> {
     let text = request.document.as_ref().and_then(sent).filter(|_| request.query.is_some());
     let Some(text) = text else { return Ok(Value::default()) };
     let (query, corpus) = (&searches.calls[0].query, &searches.corpora[0]);
-    let marked = snippet(query, &corpus.patterns, &mut corpus.analyser.tokenizer(), &text, &style);
+    let marked = snippet(query, &corpus.patterns, &mut &*corpus.analyser, &text, &style);
     Ok(Value { kind: Some(value::Kind::Binary(marked.into_bytes())) })
 }

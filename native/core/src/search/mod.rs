@@ -14,7 +14,7 @@ pub mod statistics;
 mod text;
 
 pub use self::calls::Searches;
-pub(crate) use self::calls::describe;
+pub(crate) use self::calls::{Corpus, describe};
 pub(crate) use self::highlight::highlight;
 pub(crate) use self::options::{SearchOptions, take_search};
 pub(crate) use self::row::match_row;

@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
-use lancet_search::{TextMatcher, Tokenizer as _};
+use lancet_search::TextMatcher;
 
 use super::calls::Searches;
 use super::statistics;
 use crate::Result;
-use crate::analysis::{Tokenizer, sent};
+use crate::analysis::{Analyser, sent};
 use crate::base::cache::{ByKey, Key};
 use crate::base::error::required;
 use crate::proto::{FtsGlobalStatistics, MatchRow, Search, Value, value};
@@ -19,7 +20,7 @@ const PREPARED_BYTES: usize = 8 << 20;
 struct Prepared {
     matcher: TextMatcher,
     /// One for each column.
-    tokenizers: Vec<Tokenizer>,
+    analysers: Vec<Arc<Analyser>>,
     terms: usize,
 }
 
@@ -30,14 +31,14 @@ impl Prepared {
             searches.is_capped().then(|| statistics::read(required(expansions)?, &searches)).transpose()?;
         Ok(Self {
             matcher: searches.text_matcher(required(searches.calls.first())?.query.clone(), weights.as_ref()),
-            tokenizers: searches.corpora.iter().map(|corpus| corpus.analyser.tokenizer()).collect(),
+            analysers: searches.corpora.iter().map(|corpus| corpus.analyser.clone()).collect(),
             terms: searches.corpora.iter().map(|corpus| corpus.patterns.len()).sum(),
         })
     }
 
     /// Roughly the memory held, for a request of this length.
     fn bytes(&self, request: usize) -> usize {
-        1024 * (1 + self.tokenizers.len()) + 240 * self.terms + 2 * request
+        1024 + 240 * self.terms + 2 * request
     }
 }
 
@@ -57,7 +58,7 @@ pub fn match_row(request: MatchRow) -> Result<Value> {
         if *bytes > PREPARED_BYTES && !prepared.contains_key(&key) {
             (*prepared, *bytes) = Default::default();
         }
-        let Prepared { matcher, tokenizers, .. } = match prepared.entry(key) {
+        let Prepared { matcher, analysers, .. } = match prepared.entry(key) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(free) => {
                 let made = free.insert(Prepared::new(&search, expansions.as_ref())?);
@@ -66,7 +67,7 @@ pub fn match_row(request: MatchRow) -> Result<Value> {
             }
         };
         let found = matcher.matches(|column, visit| {
-            tokenizers[column].each(&documents.get(column).and_then(sent).unwrap_or_default(), visit)
+            analysers[column].each_token(&documents.get(column).and_then(sent).unwrap_or_default(), visit)
         });
         Ok(Value { kind: Some(value::Kind::Boolean(found)) })
     })

@@ -112,13 +112,15 @@ impl Searcher {
         futures::try_join!(overlapped(reads), self.fetcher.snapshot.read_deletions(slices)).map(drop)
     }
 
-    async fn words(&self, corpus: usize, slice: Slice) -> Result<Words> {
+    /// And whether they are a segment's.
+    async fn words(&self, corpus: usize, slice: Slice) -> Result<(Words, bool)> {
         let (source, wanted) = (&self.sources[corpus], &self.searches.corpora[corpus]);
         let mut indexed = None;
         if let Some(number) = source.coverage.segment_of(slice.fragment) {
             let words = self.segment_words(corpus, number).await?;
             indexed = words.and_then(|words| words.in_fragment(slice.fragment));
         }
+        let is_indexed = indexed.is_some();
         let mut words = match indexed {
             Some(words) => words,
             None => Box::pin(text::words(&self.fetcher, &source.column, wanted, slice)).await?,
@@ -126,15 +128,17 @@ impl Searcher {
         if let Some(weights) = &self.weights {
             weights.apply_caps(corpus, &mut words);
         }
-        Ok(words)
+        Ok((words, is_indexed))
     }
 
     pub async fn slice(&self, slice: Slice) -> Result<SliceSearch<'_>> {
-        let mut corpora = Vec::with_capacity(self.sources.len());
+        let (mut corpora, mut all_indexed) = (Vec::with_capacity(self.sources.len()), true);
         for corpus in 0..self.sources.len() {
-            corpora.push(self.words(corpus, slice).await?);
+            let (words, is_indexed) = self.words(corpus, slice).await?;
+            corpora.push(words);
+            all_indexed &= is_indexed;
         }
-        Ok(SliceSearch::new(self, slice, Matcher::new(corpora)))
+        Ok(SliceSearch::new(self, slice, Matcher::new(corpora), all_indexed))
     }
 
     /// The segment that covers `slices` and nothing else.
@@ -230,7 +234,7 @@ impl Searcher {
         let mut counts = Counts::default();
         for slice in slices {
             checkpoint();
-            let words = self.words(corpus, *slice).await?;
+            let (words, _) = self.words(corpus, *slice).await?;
             counts.add_live(&words, &live_rows(&self.fetcher, *slice).await?);
         }
         Ok(counts)

@@ -3,24 +3,27 @@
 use arrow::array::Array;
 use fixedbitset::FixedBitSet;
 use futures::TryStreamExt;
-use lancet_search::{Matcher, Phrase, Query, Scorer, Tokenizer};
+use lancet_search::collect::Top;
+use lancet_search::{Matcher, Phrase, Query, Scorer};
 
 use super::searcher::Searcher;
 use crate::Result;
 use crate::analysis::document;
 use crate::base::error::required;
 use crate::proto::Slice;
+use crate::table::address;
 
 /// Row sets have a bit for every row of the fragment.
 pub struct SliceSearch<'a> {
     searcher: &'a Searcher,
     pub slice: Slice,
     matcher: Matcher,
+    is_indexed: bool,
 }
 
 impl<'a> SliceSearch<'a> {
-    pub(super) fn new(searcher: &'a Searcher, slice: Slice, matcher: Matcher) -> Self {
-        Self { searcher, slice, matcher }
+    pub(super) fn new(searcher: &'a Searcher, slice: Slice, matcher: Matcher, is_indexed: bool) -> Self {
+        Self { searcher, slice, matcher, is_indexed }
     }
 
     /// A call's query, of which the matcher can then be asked about `within`.
@@ -51,7 +54,27 @@ impl<'a> SliceSearch<'a> {
         for call in calls {
             queries.push(self.ready(*call, within).await?);
         }
-        Ok(Scorer::new(&mut self.matcher, &queries, required(self.searcher.weights.as_ref())?, within))
+        Ok(Scorer::new(&self.matcher, &queries, required(self.searcher.weights.as_ref())?))
+    }
+
+    /// Offers `top` the best rows of `within` for which a call is true. Returns how many it scored.
+    pub async fn rank(&mut self, call: usize, within: &FixedBitSet, top: &mut Top) -> Result<usize> {
+        let (query, weights) = (self.ready(call, within).await?, required(self.searcher.weights.as_ref())?);
+        Ok(self.matcher.rank(query, weights, within, address(self.slice.fragment, 0), top))
+    }
+
+    /// No row scores more by the sum of `calls`.
+    pub fn ceiling(&self, calls: &[usize]) -> Result<f64> {
+        let weights = required(self.searcher.weights.as_ref())?;
+        Ok(calls
+            .iter()
+            .map(|call| self.matcher.ceiling(&self.searcher.searches.calls[*call].query, weights))
+            .sum())
+    }
+
+    /// What it holds beside the postings of segments. `None` if it has postings of its own, from text.
+    pub fn bytes(&self) -> Option<usize> {
+        self.is_indexed.then(|| self.matcher.bytes())
     }
 
     /// Frees what is known of the calls so far.
@@ -90,7 +113,7 @@ impl<'a> SliceSearch<'a> {
         let Searcher { searches, sources, fetcher, .. } = self.searcher;
         let column = &sources[phrase.field].column;
         let mut matcher = searches.text_matcher(Query::Phrase(phrase.clone()), None);
-        let mut tokenizer = searches.corpora[phrase.field].analyser.tokenizer();
+        let analyser = &searches.corpora[phrase.field].analyser;
         let selection = vec![(self.slice.fragment, rows.iter().collect())];
         let mut batches = fetcher.fetch(std::slice::from_ref(&column.root), selection).await?;
         let mut found = Vec::new();
@@ -98,7 +121,7 @@ impl<'a> SliceSearch<'a> {
             let texts = column.values(&batch.columns[0])?;
             for (row, address) in batch.addresses.iter().enumerate() {
                 let has_phrase = document(&texts, row)
-                    .is_some_and(|text| matcher.matches(|_, visit| tokenizer.each(&text, visit)));
+                    .is_some_and(|text| matcher.matches(|_, visit| analyser.each_token(&text, visit)));
                 found.extend(has_phrase.then_some(*address as u32));
             }
         }

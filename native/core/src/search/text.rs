@@ -32,11 +32,11 @@ struct Found {
     bytes: usize,
 }
 
-fn tokenise(analyser: &Analyser, texts: &ArrayRef, addresses: &[u64]) -> Chunk {
-    let (mut chunk, mut tokenizer) = (Chunk::default(), analyser.tokenizer());
+fn tokenise(mut analyser: &Analyser, texts: &ArrayRef, addresses: &[u64]) -> Chunk {
+    let mut chunk = Chunk::default();
     for (row, address) in addresses.iter().enumerate() {
         if let Some(text) = document(texts, row) {
-            chunk.push(*address as u32, &text, &mut tokenizer);
+            chunk.push(*address as u32, &text, &mut analyser);
         }
     }
     chunk
@@ -46,7 +46,7 @@ impl Weigh for Tokenised {
     const OUTLIVES_TABLES: bool = true;
 
     fn bytes(&self) -> usize {
-        self.chunks.iter().map(Chunk::bytes).sum::<usize>() + 4 * self.lengths.rows().len()
+        self.chunks.iter().map(Chunk::bytes).sum::<usize>() + self.lengths.bytes()
     }
 }
 
@@ -103,7 +103,7 @@ pub async fn words(fetcher: &Fetcher, column: &Column, corpus: &Corpus, slice: S
                 fits.then_some((chunks, held))
             });
         }
-        let lengths = Arc::new(Lengths::new(slice.start, lengths));
+        let lengths = Arc::new(Lengths::new(slice.start, &lengths));
         if let Some(chunks) = kept.map(|(chunks, _)| chunks) {
             cache.put(text, Arc::new(Tokenised { chunks, lengths: lengths.clone() }));
         }

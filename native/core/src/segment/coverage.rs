@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::Facts;
 use crate::Result;
 use crate::base::cache::{Key, Weigh};
-use crate::table::indexes::records_moves;
+use crate::table::indexes::{opening_bytes, records_moves};
 use crate::table::{Column, Snapshot};
 
 /// Assumed where an old manifest gives no file sizes.
@@ -32,6 +32,8 @@ pub struct Coverage {
     pub segments: Vec<Covering>,
     pub covered_rows: u64,
     pub index_bytes: u64,
+    /// What a search reads of a full-text index whatever its words.
+    pub opening_bytes: u64,
     by_fragment: BTreeMap<u32, usize>,
 }
 
@@ -89,7 +91,9 @@ impl Coverage {
             }
         }
         self.covered_rows += rows;
-        self.index_bytes += segment.metadata.total_size_bytes().unwrap_or(rows * UNKNOWN_BYTES_PER_ROW);
+        let bytes = segment.metadata.total_size_bytes().unwrap_or(rows * UNKNOWN_BYTES_PER_ROW);
+        self.index_bytes += bytes;
+        self.opening_bytes += opening_bytes(&segment.metadata).unwrap_or(bytes);
         self.segments.push(segment);
         Ok(())
     }

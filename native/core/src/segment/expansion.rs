@@ -48,8 +48,7 @@ pub struct Expanded<'p> {
 impl Segment<'_> {
     async fn near(&self, pattern: &Pattern) -> Result<Arc<Near>> {
         let walk = || async {
-            let partitions = self.files().await?.partitions.iter();
-            let words = pattern.words_in(partitions.map(|partition| &partition.dictionary)).into_iter();
+            let words = pattern.words_in(self.reader.dictionaries().await?).into_iter();
             Ok(Near(
                 words.filter_map(|word| pattern.edits(&word).map(|edits| (word.into(), edits))).collect(),
             ))

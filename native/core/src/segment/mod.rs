@@ -3,8 +3,8 @@
 //! Those are read directly, since Lance has no search without scoring, and its own loses rows.
 
 mod coverage;
-mod decoded;
 mod expansion;
+mod postings;
 mod rows;
 mod trust;
 
@@ -14,37 +14,25 @@ use std::sync::Arc;
 use futures::future::try_join;
 use lance_table::format::IndexMetadata;
 use lancet_search::Pattern;
-use lancet_search::postings::{POSTING_BYTES, Word, Words, intersection};
+use lancet_search::postings::{Word, Words, intersection};
 use tokio::sync::OnceCell;
 
 pub use self::coverage::{Coverage, Covering, Source, percent};
-use self::decoded::ByFragment;
 use self::expansion::{Expanded, Pair};
+use self::postings::ByFragment;
 use self::rows::Rows;
 pub use self::trust::{covered, predates_sound_coverage, trusted_segments};
 use crate::Result;
 use crate::analysis::Analyser;
-use crate::base::cache::{Key, Weigh};
-use crate::base::cancel::checkpoint;
-use crate::base::error::required;
+use crate::base::cache::{Key, once};
 use crate::base::memory::Reservation;
 use crate::base::metrics::Metrics;
-use crate::base::runtime::{overlapped, runtime};
+use crate::base::runtime::runtime;
 use crate::table::Snapshot;
-use crate::table::indexes::{Files, StoredList};
+use crate::table::indexes::TextReader;
 
 /// One read asks for no more words, so that memory is reserved as they come.
 const WORDS_AT_A_TIME: usize = 4096;
-
-struct Frequency(u64);
-
-impl Weigh for Frequency {
-    const OUTLIVES_TABLES: bool = true;
-
-    fn bytes(&self) -> usize {
-        0
-    }
-}
 
 /// The words that some patterns stand for, and how many documents have each, dead ones included.
 pub struct Counted<'p> {
@@ -70,7 +58,7 @@ pub struct Totals {
 }
 
 #[derive(Clone, Copy)]
-struct Layout {
+struct Traits {
     /// Absent if we cannot read the segment.
     analyser: Option<Key>,
     has_positions: bool,
@@ -80,14 +68,14 @@ struct Layout {
 /// cache needs none of the segment's files.
 #[derive(Default)]
 pub struct Facts {
-    layout: OnceCell<Layout>,
+    traits: OnceCell<Traits>,
     totals_if_clean: OnceCell<Option<Totals>>,
 }
 
 pub struct Segment<'a> {
     snapshot: &'a Snapshot,
     covering: &'a Covering,
-    files: OnceCell<Arc<Files>>,
+    reader: TextReader<'a>,
     rows: OnceCell<Arc<Rows>>,
     metrics: &'a Metrics,
 }
@@ -110,37 +98,29 @@ impl<'a> Segment<'a> {
         analyser: Option<&Analyser>,
         metrics: &'a Metrics,
     ) -> Result<Option<Self>> {
-        let segment = Self { snapshot, covering, files: OnceCell::new(), rows: OnceCell::new(), metrics };
-        let own = segment.layout().await?.analyser;
+        let reader = TextReader::new(snapshot, &covering.metadata, metrics);
+        let segment = Self { snapshot, covering, reader, rows: OnceCell::new(), metrics };
+        let own = segment.traits().await?.analyser;
         Ok(own.is_some_and(|own| analyser.is_none_or(|wanted| wanted.key == own)).then_some(segment))
     }
 
-    async fn files(&self) -> Result<&Files> {
-        let Self { snapshot, covering, metrics, .. } = self;
-        let open = || async {
-            let key = Key::of((snapshot.access, covering.metadata.uuid));
-            runtime()?.cache.load(key, metrics, || Files::open(snapshot, &covering.metadata, metrics)).await
-        };
-        Ok(once(&self.files, open).await?)
-    }
-
-    async fn layout(&self) -> Result<Layout> {
+    async fn traits(&self) -> Result<Traits> {
         let read = || async {
-            let options = self.files().await?.options.as_ref();
+            let options = self.reader.options().await?;
             let analyser = options.and_then(|options| Analyser::of(options).ok()).map(|own| own.key);
-            Ok(Layout { analyser, has_positions: options.is_some_and(|options| options.has_positions()) })
+            Ok(Traits { analyser, has_positions: options.is_some_and(|options| options.has_positions()) })
         };
-        once(&self.covering.facts.layout, read).await.copied()
+        once(&self.covering.facts.traits, read).await.copied()
     }
 
     async fn map_rows(&self) -> Result<Rows> {
-        Rows::map(self.snapshot, self.covering, self.files().await?, self.metrics).await
+        Rows::map(self.snapshot, self.covering, &self.reader, self.metrics).await
     }
 
     async fn rows(&self) -> Result<&Arc<Rows>> {
         let load =
             || async { runtime()?.cache.load(self.covering.key, self.metrics, || self.map_rows()).await };
-        self.rows.get_or_try_init(load).await
+        once(&self.rows, load).await
     }
 
     /// `None` unless every document is a live row that the segment covers. Only then do the
@@ -148,7 +128,7 @@ impl<'a> Segment<'a> {
     pub async fn totals_if_clean(&self) -> Result<Option<Totals>> {
         let count = || async {
             let (rows, mut totals) = (self.rows().await?, Totals { documents: 0, tokens: 0 });
-            for (id, lengths) in &rows.lengths {
+            for (id, lengths) in &rows.layout.lengths {
                 let deleted = self.snapshot.deleted(*id, self.metrics).await?;
                 if deleted.is_some_and(|deleted| deleted.ones().any(|row| lengths.get(row as u32) > 0)) {
                     return Ok(None);
@@ -208,19 +188,7 @@ impl<'a> Segment<'a> {
     async fn documents_with_each(&self, words: &[Cow<'_, str>]) -> Result<Vec<u64>> {
         let mut documents = Vec::with_capacity(words.len());
         for words in words.chunks(WORDS_AT_A_TIME) {
-            let keys: Vec<_> =
-                words.iter().map(|word| Key::of((self.covering.metadata.uuid, word))).collect();
-            let read = |missing: Vec<usize>| async move {
-                let words: Vec<_> = missing.iter().map(|index| &*words[*index]).collect();
-                let partitions = self.files().await?.partitions.iter();
-                let counts =
-                    overlapped(partitions.map(|partition| partition.frequencies(&words)).collect()).await?;
-                Ok((0..words.len())
-                    .map(|word| Frequency(counts.iter().map(|counts| counts[word]).sum()))
-                    .collect())
-            };
-            let counts = runtime()?.cache.load_all(&keys, self.metrics, read).await?;
-            documents.extend(counts.iter().map(|count| count.0));
+            documents.extend(self.reader.locate(words).await?.iter().map(|word| word.documents));
         }
         Ok(documents)
     }
@@ -231,13 +199,13 @@ impl<'a> Segment<'a> {
             return Ok(self.documents_with_each(words).await?.iter().sum());
         }
         let postings = self.postings(words, false).await?;
-        let (mut count, mut lists, mut scratch) = (0, Vec::with_capacity(words.len()), Vec::new());
+        let (mut count, mut lists) = (0, Vec::with_capacity(words.len()));
         for id in &self.covering.fragments {
             tokio::task::consume_budget().await;
             lists.clear();
             lists.extend(postings.iter().map_while(|word| word.get(*id).map(Arc::as_ref)));
             if lists.len() == words.len() {
-                count += required(intersection::count(&mut lists, &mut scratch))? as u64;
+                count += intersection::count(&mut lists) as u64;
             }
         }
         Ok(count)
@@ -245,7 +213,7 @@ impl<'a> Segment<'a> {
 
     /// Only the patterns that are `wanted`, by their indexes, get their words.
     pub async fn words(&self, patterns: &[Pattern], wanted: impl Fn(usize) -> bool) -> Result<SegmentWords> {
-        let has_positions = self.layout().await?.has_positions;
+        let has_positions = self.traits().await?.has_positions;
         let is_placed = |number: usize| has_positions && patterns[number].needs_positions;
         let placed = self.expand(patterns, |number| wanted(number) && is_placed(number)).await?;
         let plain = self.expand(patterns, |number| wanted(number) && !is_placed(number)).await?;
@@ -261,52 +229,12 @@ impl<'a> Segment<'a> {
         let (rows, _held) = (rows.clone(), [plain.held, placed.held]);
         Ok(SegmentWords { rows, words, pairs, patterns: patterns.len(), has_positions, _held })
     }
-
-    async fn postings(&self, words: &[Cow<'_, str>], with_positions: bool) -> Result<Vec<Arc<ByFragment>>> {
-        let mut postings = Vec::with_capacity(words.len());
-        for words in words.chunks(WORDS_AT_A_TIME) {
-            let keys: Vec<_> =
-                words.iter().map(|word| Key::of((self.covering.key, word, with_positions))).collect();
-            let read = |missing: Vec<usize>| {
-                self.decode(missing.iter().map(|index| &*words[*index]).collect(), with_positions)
-            };
-            postings.extend(runtime()?.cache.load_all(&keys, self.metrics, read).await?);
-        }
-        Ok(postings)
-    }
-
-    async fn decode(&self, words: Vec<&str>, with_positions: bool) -> Result<Vec<ByFragment>> {
-        const WHAT: &str = "the postings of a search's words";
-        let reads = self.files().await?.partitions.iter();
-        let reads = reads.map(|partition| partition.posting_lists(&words, with_positions, self.metrics));
-        let (rows, lists) = futures::try_join!(self.rows(), overlapped(reads.collect()))?;
-        let (mut decoded, mut held, mut bytes) = (Vec::with_capacity(words.len()), Reservation::default(), 0);
-        for word in 0..words.len() {
-            checkpoint();
-            tokio::task::consume_budget().await;
-            let own = lists.iter().map(|lists| lists[word].as_ref());
-            let least = POSTING_BYTES * own.clone().flatten().map(StoredList::documents).sum::<usize>();
-            held.grow_to(bytes + least, WHAT)?;
-            let postings = ByFragment::decode(own, rows);
-            bytes += postings.bytes();
-            decoded.push(postings);
-        }
-        held.grow_to(bytes, WHAT).map(|()| decoded)
-    }
-}
-
-/// The rare first call is boxed, so that the futures of all later ones stay small.
-async fn once<T, F: Future<Output = Result<T>>>(cell: &OnceCell<T>, init: impl FnOnce() -> F) -> Result<&T> {
-    match cell.get() {
-        Some(value) => Ok(value),
-        None => Box::pin(cell.get_or_try_init(init)).await,
-    }
 }
 
 impl SegmentWords {
     /// `None` if the segment cannot be trusted for this fragment.
     pub fn in_fragment(&self, fragment: u32) -> Option<Words> {
-        let lengths = self.rows.lengths.get(&fragment)?.clone();
+        let lengths = self.rows.layout.lengths.get(&fragment)?.clone();
         let mut by_pattern = vec![Vec::new(); self.patterns];
         for pairs in self.pairs.chunk_by(|one, other| one.pattern == other.pattern) {
             let word = |pair: &Pair| {
@@ -314,7 +242,9 @@ impl SegmentWords {
                 let postings = postings.get(fragment)?.clone();
                 Some(Word { text: text.clone(), edits: pair.edits, postings })
             };
-            by_pattern[pairs[0].pattern as usize] = pairs.iter().filter_map(word).collect();
+            let words = &mut by_pattern[pairs[0].pattern as usize];
+            words.reserve_exact(usize::from(pairs.len() == 1));
+            words.extend(pairs.iter().filter_map(word));
         }
         Some(Words { lengths, by_pattern, has_positions: self.has_positions })
     }

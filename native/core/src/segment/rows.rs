@@ -1,30 +1,25 @@
 //! Maps a segment's documents to the rows of the fragments that it still covers.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashSet;
 
-use futures::future::try_join_all;
 use lancet_search::postings::Lengths;
+use lancet_search::stored::Layout;
 
 use super::Covering;
 use crate::Result;
 use crate::base::cache::Weigh;
 use crate::base::memory::Reservation;
 use crate::base::metrics::Metrics;
-use crate::table::indexes::Files;
+use crate::table::indexes::{DocumentSink, TextReader};
 use crate::table::{Snapshot, fragment_of};
 
-/// The address of a document whose row has gone or moved out of the segment.
-pub const DEAD: u64 = u64::MAX;
-
-/// A document's id and length, as read and as kept.
-const MAPPING_BYTES: usize = 24;
+/// A row's length, as it is gathered and as it is kept.
+const MAPPING_BYTES: usize = 6;
+/// A stable row id and its address.
+const STABLE_ID_BYTES: usize = 16;
 
 pub struct Rows {
-    /// For each partition, each document's row address.
-    pub addresses: Vec<Vec<u64>>,
-    /// For each fragment that the segment can be trusted for.
-    pub lengths: BTreeMap<u32, Arc<Lengths>>,
+    pub layout: Layout,
     pub all_mapped: bool,
     pub any_mapped: bool,
 }
@@ -33,8 +28,57 @@ impl Weigh for Rows {
     const OUTLIVES_TABLES: bool = true;
 
     fn bytes(&self) -> usize {
-        let documents: usize = self.addresses.iter().map(Vec::len).sum();
-        8 * documents + self.lengths.values().map(|lengths| 64 + 4 * lengths.rows().len()).sum::<usize>()
+        self.layout.bytes()
+    }
+}
+
+struct Mapping<'a, L> {
+    snapshot: &'a Snapshot,
+    /// Gives a row id's address.
+    locate: L,
+    /// Ascending, and the length of each row of each.
+    fragments: &'a [u32],
+    lengths: Vec<Vec<u32>>,
+    rows: Rows,
+    /// Lance's merges can keep a row's old document beside its new one, and nothing tells which
+    /// is which. Such a fragment is searched as text.
+    doubtful: HashSet<u32>,
+    /// Lance's plain compaction after a deferred one leaves documents at an address that is gone,
+    /// although their rows live on in a later fragment that the segment claims.
+    stranded_in: u32,
+}
+
+impl<L: Fn(u64) -> Option<u64>> Mapping<'_, L> {
+    /// `None` for a document whose row has gone or moved out of the segment. `slot` is that of the last fragment.
+    fn place(&mut self, id: u64, tokens: u32, slot: &mut usize) -> Option<(u32, u32)> {
+        let address = (self.locate)(id)?;
+        let (fragment, row) = (fragment_of(address), address as u32);
+        if self.fragments.get(*slot) != Some(&fragment) {
+            if address != id && !self.snapshot.has_fragment(fragment) {
+                self.stranded_in = self.stranded_in.min(fragment);
+            }
+            *slot = self.fragments.binary_search(&fragment).ok()?;
+        }
+        if std::mem::replace(self.lengths[*slot].get_mut(row as usize)?, tokens) != 0 {
+            self.doubtful.insert(fragment);
+        }
+        Some((fragment, row))
+    }
+}
+
+impl<L: Fn(u64) -> Option<u64>> DocumentSink for Mapping<'_, L> {
+    fn add_partition(&mut self, documents: impl Iterator<Item = (u64, u32)>) {
+        let mut slot = 0;
+        self.rows.layout.add_partition();
+        for ((id, tokens), document) in documents.zip(0..) {
+            match self.place(id, tokens, &mut slot) {
+                Some((fragment, row)) => {
+                    self.rows.layout.add(document, fragment, row);
+                    self.rows.any_mapped = true;
+                }
+                None => self.rows.all_mapped = false,
+            }
+        }
     }
 }
 
@@ -42,56 +86,34 @@ impl Rows {
     pub async fn map(
         snapshot: &Snapshot,
         covering: &Covering,
-        files: &Files,
+        reader: &TextReader<'_>,
         metrics: &Metrics,
     ) -> Result<Self> {
-        let count: usize = files.partitions.iter().map(|partition| partition.document_count()).sum();
-        let _held = Reservation::new(MAPPING_BYTES * count, "the rows of an index segment")?;
-        let documents =
-            try_join_all(files.partitions.iter().map(|partition| partition.documents(metrics))).await?;
-        let stable = match snapshot.has_stable_row_ids() {
-            true => Some(snapshot.stable_ids(&covering.fragments, metrics).await?),
+        let (fragments, has_stable_ids) = (&covering.fragments[..], snapshot.has_stable_row_ids());
+        let sizes =
+            fragments.iter().map(|id| Ok(snapshot.size(*id)?.rows as usize)).collect::<Result<Vec<_>>>()?;
+        let each = MAPPING_BYTES + usize::from(has_stable_ids) * STABLE_ID_BYTES;
+        let _held = Reservation::new(each * sizes.iter().sum::<usize>(), "the rows of an index segment")?;
+        let stable = match has_stable_ids {
+            true => Some(snapshot.stable_ids(fragments, metrics).await?),
             false => None,
         };
         let moved = snapshot.moves().await?;
-        let locate = |id: u64| stable.as_ref().map_or_else(|| moved(id), |ids| ids.address(id));
-        let mut lengths = BTreeMap::new();
-        for id in &covering.fragments {
-            lengths.insert(*id, vec![0; snapshot.size(*id)?.rows as usize]);
-        }
-        // Lance's merges can keep a row's old document beside its new one, and nothing tells which
-        // is which. Such a fragment is searched as text.
-        let mut doubtful: HashSet<u32> = files.retired.iter().filter(|id| lengths.contains_key(id)).collect();
-        let (mut all_mapped, mut any_mapped) = (true, false);
-        // Lance's plain compaction after a deferred one leaves documents at an address that is gone,
-        // although their rows live on in a later fragment that the segment claims.
-        let mut stranded_in = u32::MAX;
-        let mut place = |id: u64, tokens: u32| {
-            let address = locate(id)?;
-            if address != id && !snapshot.has_fragment(fragment_of(address)) {
-                stranded_in = stranded_in.min(fragment_of(address));
-            }
-            let length = lengths.get_mut(&fragment_of(address))?.get_mut(address as u32 as usize)?;
-            if std::mem::replace(length, tokens) != 0 {
-                doubtful.insert(fragment_of(address));
-            }
-            Some(address)
+        let mut mapping = Mapping {
+            snapshot,
+            locate: |id: u64| stable.as_ref().map_or_else(|| moved(id), |ids| ids.address(id)),
+            fragments,
+            lengths: sizes.into_iter().map(|size| vec![0; size]).collect(),
+            rows: Self { layout: Layout::default(), all_mapped: true, any_mapped: false },
+            doubtful: HashSet::new(),
+            stranded_in: u32::MAX,
         };
-        let mut addresses = Vec::with_capacity(documents.len());
-        for (ids, tokens) in &documents {
-            let placed = ids
-                .values()
-                .iter()
-                .zip(tokens.values())
-                .map(|(id, tokens)| place(*id, *tokens).unwrap_or(DEAD));
-            let placed: Vec<u64> = placed.collect();
-            all_mapped &= !placed.contains(&DEAD);
-            any_mapped |= placed.iter().any(|address| *address != DEAD);
-            addresses.push(placed);
-        }
-        doubtful.extend(lengths.keys().filter(|id| **id > stranded_in));
-        let trusted = lengths.into_iter().filter(|(id, _)| !doubtful.contains(id));
-        let lengths = trusted.map(|(id, values)| (id, Arc::new(Lengths::new(0, values)))).collect();
-        Ok(Self { addresses, lengths, all_mapped: all_mapped && doubtful.is_empty(), any_mapped })
+        let retired = reader.documents(&mut mapping).await?;
+        let Mapping { lengths, mut rows, doubtful, stranded_in, .. } = mapping;
+        let is_trusted = |id: &u32| !doubtful.contains(id) && !retired.contains(*id) && *id <= stranded_in;
+        let trusted = fragments.iter().zip(lengths).filter(|(id, _)| is_trusted(id));
+        rows.layout.finish(trusted.map(|(id, lengths)| (*id, Lengths::new(0, &lengths))).collect());
+        rows.all_mapped &= fragments.iter().all(is_trusted);
+        Ok(rows)
     }
 }

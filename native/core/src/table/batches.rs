@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use lance::Dataset;
 use lance::dataset::statistics::{DataStatistics, DatasetStatisticsExt, FieldStatistics};
-use lance_core::datatypes::{Field, Schema};
+use lance_core::datatypes::Schema;
 
 use super::{Snapshot, load, recreated};
 use crate::Result;
@@ -30,6 +30,10 @@ impl Weigh for DataStatistics {
     fn bytes(&self) -> usize {
         size_of::<FieldStatistics>() * self.fields.len()
     }
+}
+
+fn has_text(column: &Schema) -> bool {
+    column.fields_pre_order().any(|field| matches!(field.data_type(), DataType::Utf8 | DataType::LargeUtf8))
 }
 
 impl Snapshot {
@@ -73,17 +77,23 @@ impl Snapshot {
         Ok(bytes.sum::<std::result::Result<usize, _>>()? / batch.num_rows().max(1))
     }
 
+    /// How many rows of a field an index build takes at a time.
+    pub async fn build_batch_rows(&self, fragments: &[u32], field: i32) -> Result<usize> {
+        let column = self.dataset.schema().project_by_ids(&[field], true);
+        let rows = self.batch_rows(fragments, &column, BUILD_BATCH_ROWS).await?;
+        if !has_text(&column) {
+            return Ok(rows);
+        }
+        // The build itself reports a damaged file, and names it.
+        let length = Box::pin(self.decoded_length(fragments, &column, rows)).await.unwrap_or(0);
+        Ok(rows.min(BUILD_BATCH_BYTES / length.max(1)).max(1))
+    }
+
     /// This version, for Lance to index a column. A build takes no number of rows, so it gets the
     /// limit in bytes that Lance's guess turns into that number.
     pub(super) async fn for_build(&self, fragments: &[u32], field: i32) -> Result<Dataset> {
-        let column = self.dataset.schema().project_by_ids(&[field], true);
-        let mut rows = self.batch_rows(fragments, &column, BUILD_BATCH_ROWS).await?;
-        let is_text = |field: &Field| matches!(field.data_type(), DataType::Utf8 | DataType::LargeUtf8);
-        if column.fields_pre_order().any(is_text) {
-            // The build itself reports a damaged file, and names it.
-            let length = Box::pin(self.decoded_length(fragments, &column, rows)).await.unwrap_or(0);
-            rows = rows.min(BUILD_BATCH_BYTES / length.max(1)).max(1);
-        } else if rows == BUILD_BATCH_ROWS {
+        let rows = self.build_batch_rows(fragments, field).await?;
+        if rows == BUILD_BATCH_ROWS && !has_text(&self.dataset.schema().project_by_ids(&[field], true)) {
             return Ok(self.dataset.as_ref().clone());
         }
         let dataset =

@@ -15,6 +15,7 @@ mod rows;
 mod size;
 pub mod storage;
 mod transaction;
+mod vectors;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub use self::refs::DROPPED_REFS;
 pub use self::rows::{StableIds, bitmap, bitset, live_rows};
 pub use self::size::FragmentSize;
 pub use self::transaction::{Isolation, Transaction, on_latest};
+pub use self::vectors::Vectors;
 use crate::base::cache::{Key, Weigh};
 use crate::base::error::Kind;
 use crate::base::metrics::Metrics;

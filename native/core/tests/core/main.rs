@@ -3,6 +3,7 @@
 #![recursion_limit = "256"]
 
 mod balance;
+mod builders;
 mod engine;
 mod fuzz;
 mod histories;

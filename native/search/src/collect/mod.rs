@@ -3,5 +3,5 @@
 mod facets;
 mod top;
 
-pub use self::facets::Facets;
+pub use self::facets::{Codes, Facets};
 pub use self::top::Top;

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use fixedbitset::FixedBitSet;
 
-use crate::postings::{Postings, Word, Words, intersection};
-use crate::{Phrase, Query, Term, phrase};
+use crate::postings::{PhraseCursor, Postings, Word, Words, intersection};
+use crate::{Phrase, Query, Term};
 
 /// Row sets have a bit for every row of the fragment.
 ///
@@ -14,7 +14,7 @@ use crate::{Phrase, Query, Term, phrase};
 /// then reads the rows that [`Self::unchecked`] names, and gives [`Self::record`] the outcome.
 pub struct Matcher {
     fields: Vec<Words>,
-    /// Filtering and scoring both ask for a phrase, mostly about the same rows.
+    /// What the text has told of phrases.
     phrases: HashMap<Phrase, Checked>,
 }
 
@@ -30,6 +30,12 @@ impl Matcher {
         Self { fields, phrases: HashMap::new() }
     }
 
+    /// Of its lists of words, without their postings.
+    pub fn bytes(&self) -> usize {
+        let patterns = self.fields.iter().flat_map(|field| &field.by_pattern);
+        patterns.map(|words| size_of::<Vec<Word>>() + size_of::<Word>() * words.capacity()).sum()
+    }
+
     pub fn field(&self, field: usize) -> &Words {
         &self.fields[field]
     }
@@ -39,7 +45,7 @@ impl Matcher {
     }
 
     /// The rows of `within` that match.
-    pub fn rows(&mut self, query: &Query, within: &FixedBitSet) -> FixedBitSet {
+    pub fn rows(&self, query: &Query, within: &FixedBitSet) -> FixedBitSet {
         let mut found = FixedBitSet::with_capacity(within.len());
         self.add(query, within, &mut found);
         // These two look only at rows of `within`.
@@ -49,29 +55,26 @@ impl Matcher {
         found
     }
 
-    /// How many they are. Where it can, it makes no set of them.
-    pub fn count(&mut self, query: &Query, within: &FixedBitSet) -> usize {
-        let few = match query.unboosted() {
-            Query::Phrase(phrase) => Some(self.with_phrase(phrase, within)),
-            _ => query.conjunction().and_then(|terms| self.few_with_all(terms.into_iter(), within)),
-        };
-        few.map_or_else(|| self.rows(query, within).count_ones(..), |rows| rows.len())
+    /// How many they are.
+    pub fn count(&self, query: &Query, within: &FixedBitSet) -> usize {
+        match query.unboosted() {
+            Query::Phrase(phrase) => self.with_phrase(phrase, within).len(),
+            _ => self.rows(query, within).count_ones(..),
+        }
     }
 
     /// Adds to `found` every row of `within` that matches, and maybe other rows that do.
-    fn add(&mut self, query: &Query, within: &FixedBitSet, found: &mut FixedBitSet) {
+    fn add(&self, query: &Query, within: &FixedBitSet, found: &mut FixedBitSet) {
         match query {
             Query::Term(term) => self.words(*term).iter().for_each(|word| word.postings.add_to(found)),
             Query::Phrase(phrase) => {
                 found.extend(self.with_phrase(phrase, within).into_iter().map(|row| row as usize))
             }
             Query::All(parts) if parts.is_empty() => {}
-            Query::All(parts) => {
-                match query.conjunction().and_then(|terms| self.few_with_all(terms.into_iter(), within)) {
-                    Some(rows) => found.extend(rows.into_iter().map(|row| row as usize)),
-                    None => found.union_with(&self.with_all(parts, within)),
-                }
-            }
+            Query::All(parts) => match query.conjunction().and_then(|terms| self.lists(terms.into_iter())) {
+                Some(lists) => each_with_all(lists, within, |row| found.insert(row as usize)),
+                None => found.union_with(&self.with_all(parts, within)),
+            },
             Query::Any(parts) | Query::Best(parts) => {
                 parts.iter().for_each(|part| self.add(part, within, found))
             }
@@ -79,7 +82,7 @@ impl Matcher {
         }
     }
 
-    fn with_all(&mut self, parts: &[Query], within: &FixedBitSet) -> FixedBitSet {
+    fn with_all(&self, parts: &[Query], within: &FixedBitSet) -> FixedBitSet {
         let mut rows = within.clone();
         let mut with_part = FixedBitSet::with_capacity(within.len());
         for part in parts {
@@ -90,13 +93,9 @@ impl Matcher {
         rows
     }
 
-    /// The same for terms, from the rarest word's rows. `None` if a term has several words, or none is rare.
-    fn few_with_all(&self, terms: impl Iterator<Item = Term>, within: &FixedBitSet) -> Option<Vec<u32>> {
-        let mut lists = terms.map(|term| self.only_word(term)).collect::<Option<Vec<_>>>()?;
-        let mut rows = Vec::new();
-        intersection::few(&mut lists, &mut rows)?;
-        rows.retain(|row| within.contains(*row as usize));
-        Some(rows)
+    /// `None` if a term has several words.
+    fn lists(&self, terms: impl Iterator<Item = Term>) -> Option<Vec<&Postings>> {
+        terms.map(|term| self.only_word(term)).collect()
     }
 
     fn only_word(&self, term: Term) -> Option<&Postings> {
@@ -109,11 +108,9 @@ impl Matcher {
     }
 
     /// The rows of `within` that have all of a phrase's terms and were not checked yet, ascending.
-    fn open_rows(&mut self, phrase: &Phrase, within: &FixedBitSet) -> Vec<u32> {
-        let mut rows = self.few_with_all(phrase.terms(), within).unwrap_or_else(|| {
-            let terms: Vec<_> = phrase.terms().map(Query::Term).collect();
-            self.with_all(&terms, within).ones().map(|row| row as u32).collect()
-        });
+    fn open_rows(&self, phrase: &Phrase, within: &FixedBitSet) -> Vec<u32> {
+        let mut rows = Vec::new();
+        each_with_all(self.lists(phrase.terms()).unwrap_or_default(), within, |row| rows.push(row));
         if let Some(checked) = self.phrases.get(phrase) {
             let mut known = checked.rows.iter().peekable();
             rows.retain(|row| {
@@ -125,7 +122,7 @@ impl Matcher {
     }
 
     /// The phrases of `query` that only the text can tell in `within`, each with the rows to read.
-    pub fn unchecked<'q>(&mut self, query: &'q Query, within: &FixedBitSet) -> Vec<(&'q Phrase, Vec<u32>)> {
+    pub fn unchecked<'q>(&self, query: &'q Query, within: &FixedBitSet) -> Vec<(&'q Phrase, Vec<u32>)> {
         let mut unchecked = Vec::new();
         if self.fields.iter().all(|field| field.has_positions) {
             return unchecked;
@@ -152,30 +149,38 @@ impl Matcher {
     }
 
     /// The rows of `within` that have the phrase, ascending.
-    pub(crate) fn with_phrase(&mut self, phrase: &Phrase, within: &FixedBitSet) -> Vec<u32> {
-        if self.fields[phrase.field].has_positions {
-            let rows = self.open_rows(phrase, within);
-            let found = self.by_positions(phrase, &rows);
-            self.record(phrase, rows, found);
+    pub(crate) fn with_phrase(&self, phrase: &Phrase, within: &FixedBitSet) -> Vec<u32> {
+        if let Some(mut cursor) = self.phrase_cursor(phrase) {
+            let mut rows = self.open_rows(phrase, within);
+            rows.retain(|row| cursor.has(*row));
+            return rows;
         }
         debug_assert!(self.open_rows(phrase, within).is_empty(), "a phrase was not checked in the text");
-        let found = self.phrases.get(phrase).map_or(&[][..], |checked| &checked.found);
-        found.iter().copied().filter(|row| within.contains(*row as usize)).collect()
+        self.found_in_text(phrase).iter().copied().filter(|row| within.contains(*row as usize)).collect()
     }
 
-    fn by_positions(&self, phrase: &Phrase, rows: &[u32]) -> Vec<u32> {
-        let words = &self.fields[phrase.field].by_pattern;
-        let cursor =
-            |(position, pattern): &(u32, usize)| Some((*position, &*words[*pattern].first()?.postings, 0));
-        let mut cursors: Vec<_> = phrase.terms.iter().filter_map(cursor).collect();
-        let (mut rows, mut scratch) = (rows.to_vec(), Vec::new());
-        rows.retain(|row| {
-            let terms = cursors.iter_mut().map(|(position, postings, cursor)| {
-                (*position, postings.find(cursor, *row).map_or(&[][..], |index| postings.positions(index)))
-            });
-            phrase::occurs(terms, phrase.slop, &mut scratch)
-        });
-        rows
+    /// Ascending.
+    pub(crate) fn found_in_text(&self, phrase: &Phrase) -> &[u32] {
+        self.phrases.get(phrase).map_or(&[], |checked| &checked.found)
+    }
+
+    /// `None` if the field has no positions.
+    pub(crate) fn phrase_cursor(&self, phrase: &Phrase) -> Option<PhraseCursor<'_>> {
+        let lists = self.lists(phrase.terms()).filter(|_| self.fields[phrase.field].has_positions)?;
+        Some(PhraseCursor::new(phrase.terms.iter().map(|(position, _)| *position).zip(lists), phrase.slop))
+    }
+}
+
+/// Visits the rows of `within` that have all the words, ascending.
+fn each_with_all(mut lists: Vec<&Postings>, within: &FixedBitSet, mut visit: impl FnMut(u32)) {
+    match intersection::dense(&lists) {
+        Some(mut common) => {
+            common.intersect_with(within);
+            common.ones().for_each(|row| visit(row as u32));
+        }
+        None => intersection::each(&mut lists, |rows| {
+            rows.iter().filter(|row| within.contains(**row as usize)).for_each(|row| visit(*row))
+        }),
     }
 }
 

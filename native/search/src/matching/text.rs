@@ -5,6 +5,8 @@ use std::collections::{HashMap, HashSet};
 use crate::interrupt::checkpoint;
 use crate::{Pattern, Query, Term, Token, Weights, phrase};
 
+const FEW_TERMS: usize = 64;
+
 /// Made once for a query, and asked about many rows.
 pub struct TextMatcher {
     query: Query,
@@ -66,8 +68,12 @@ impl Row {
             return;
         }
         terms.iter_mut().for_each(|term| term.positions.clear());
+        // For a few exact terms, the tokenizer's own checks come often enough.
+        let is_costly = terms.len() > FEW_TERMS || terms.iter().any(|term| term.pattern.distance > 0);
         read(number, &mut |token| {
-            checkpoint();
+            if is_costly {
+                checkpoint();
+            }
             for Sought { pattern, kept, positions } in terms.iter_mut() {
                 if (pattern.needs_positions || positions.is_empty())
                     && pattern.edits(token.text).is_some()
@@ -98,7 +104,8 @@ impl Row {
                 *passed += phrase.terms.len();
                 let sought = &self.fields[phrase.field].terms;
                 let terms = phrase.terms.iter().zip(&self.places[first..]);
-                let terms = terms.map(|((position, _), place)| (*position, &sought[*place].positions[..]));
+                let terms =
+                    terms.map(|((position, _), place)| (*position, sought[*place].positions.iter().copied()));
                 phrase::occurs(terms, phrase.slop, &mut self.scratch)
             }
             Query::All(parts) => !parts.is_empty() && !self.some_part_is(false, parts, passed, read),

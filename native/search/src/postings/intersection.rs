@@ -1,65 +1,54 @@
 //! The rows of a fragment that have all of some words.
 
-use super::Postings;
+use fixedbitset::FixedBitSet;
 
-/// Rows that are compared at once, in two vector instructions.
-const BLOCK: usize = 16;
+use super::{Cursor, Postings};
+use crate::packing::BLOCK;
 
-/// Makes `rows` those rows, ascending, found from the rarest word's. `None` if no word is rare.
-pub(crate) fn few(lists: &mut [&Postings], rows: &mut Vec<u32>) -> Option<()> {
-    lists.sort_unstable_by_key(|list| list.rows.len());
-    let (rarest, others) = lists.split_first().filter(|(rarest, _)| rarest.bits().is_none())?;
-    rows.clone_from(&rarest.rows);
-    // A bitset answers faster than a list, and so goes first.
-    for bits in others.iter().filter_map(|list| list.bits()) {
-        sift(rows, |row| bits.contains(row as usize));
-    }
-    for list in others.iter().filter(|list| list.bits().is_none()) {
-        keep_listed(rows, &list.rows);
-    }
-    Some(())
-}
+/// Looking a row up in a decoded block costs about as much as decoding this many postings.
+const LOOKUP_COST: usize = 2;
 
-/// How many rows have two or more words, deleted ones included.
-pub fn count(lists: &mut [&Postings], scratch: &mut Vec<u32>) -> Option<usize> {
-    if few(lists, scratch).is_some() {
-        return Some(scratch.len());
-    }
-    match lists {
-        [one, other] => Some(one.bits()?.intersection_count(other.bits()?)),
-        [first, middle @ .., last] => {
-            let mut common = first.bits()?.clone();
-            for list in middle {
-                common.intersect_with(list.bits()?);
+/// Visits those rows, ascending and a few at a time. It finds them from the rarest word's.
+pub(crate) fn each(lists: &mut [&Postings], mut visit: impl FnMut(&[u32])) {
+    lists.sort_unstable_by_key(|list| list.count);
+    let Some((rarest, others)) = lists.split_first() else { return };
+    let mut cursors: Vec<_> = others.iter().map(|list| Cursor::new(list)).collect();
+    let mut decoded = [0; BLOCK];
+    for block in 0..rarest.blocks.len() {
+        let mut rows = rarest.rows(block, &mut decoded);
+        for cursor in &mut cursors {
+            // Without a branch, which the processor could not predict here.
+            let mut kept = 0;
+            for index in 0..rows.len() {
+                let row = rows[index];
+                rows[kept] = row;
+                kept += usize::from(cursor.has(row));
             }
-            Some(common.intersection_count(last.bits()?))
+            rows = &mut rows[..kept];
         }
-        _ => None,
+        visit(rows);
     }
 }
 
-/// Both ascend.
-fn keep_listed(rows: &mut Vec<u32>, mut listed: &[u32]) {
-    sift(rows, |row| {
-        while listed.len() > BLOCK && listed[BLOCK - 1] < row {
-            listed = &listed[BLOCK..];
-        }
-        match listed.first_chunk::<BLOCK>() {
-            Some(block) => block.iter().map(|known| u32::from(*known == row)).sum::<u32>() > 0,
-            None => listed.contains(&row),
-        }
-    });
+/// The same rows as a set, if every word has a bitset or is worth one.
+pub(crate) fn dense(lists: &[&Postings]) -> Option<FixedBitSet> {
+    let rarest = lists.iter().min_by_key(|list| list.count)?;
+    let work = (1 + LOOKUP_COST) * rarest.count;
+    let mut common = rarest.bits(work)?.clone();
+    for list in lists {
+        common.intersect_with(list.bits(work)?);
+    }
+    Some(common)
 }
 
-/// `Vec::retain` without a branch, which the processor could not predict here.
-fn sift(rows: &mut Vec<u32>, mut keeps: impl FnMut(u32) -> bool) {
-    let mut kept = 0;
-    for index in 0..rows.len() {
-        let row = rows[index];
-        rows[kept] = row;
-        kept += usize::from(keeps(row));
+/// How many rows have all the words, deleted ones included.
+pub fn count(lists: &mut [&Postings]) -> usize {
+    if let Some(common) = dense(lists) {
+        return common.count_ones(..);
     }
-    rows.truncate(kept);
+    let mut count = 0;
+    each(lists, |rows| count += rows.len());
+    count
 }
 
 #[cfg(test)]
@@ -81,7 +70,10 @@ mod tests {
                 let in_all = |row: &&u32| words.iter().all(|(rows, _)| rows.binary_search(row).is_ok());
                 let expected = words[0].0.iter().filter(in_all).count();
                 let mut lists: Vec<_> = words.iter().map(|(_, postings)| &**postings).collect();
-                assert_eq!(count(&mut lists, &mut Vec::new()), Some(expected), "{shares:?}");
+                // Later rounds have the bitsets that earlier ones made.
+                for _ in 0..3 {
+                    assert_eq!(count(&mut lists), expected, "{shares:?}");
+                }
                 found += expected;
             }
             assert!(found > 0, "{shares:?}");

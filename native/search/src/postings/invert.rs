@@ -1,9 +1,10 @@
 //! Postings for rows that no index covers, made from their text.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Lengths, Postings, Word, Words};
+use hashbrown::HashMap;
+
+use super::{Builder, Lengths, Word, Words};
 use crate::interrupt::checkpoint;
 use crate::{Lexicon, Pattern, Tokenizer};
 
@@ -22,7 +23,6 @@ impl Chunk {
     pub fn push(&mut self, row: u32, text: &str, tokenizer: &mut impl Tokenizer) {
         let before = self.words.len();
         tokenizer.each(text, |token| {
-            checkpoint();
             let next = self.vocabulary.len() as u32;
             let known = self.vocabulary.get(token.text).copied();
             self.words
@@ -47,7 +47,7 @@ pub struct Inverter<'a> {
     patterns: &'a [Pattern],
     with_positions: bool,
     numbers: HashMap<Arc<str>, usize>,
-    postings: Vec<Postings>,
+    postings: Vec<Builder>,
 }
 
 impl<'a> Inverter<'a> {
@@ -63,7 +63,7 @@ impl<'a> Inverter<'a> {
         let mut wanted = vec![UNWANTED; chunk.vocabulary.len()];
         let mut want = |(word, id): (&Arc<str>, &u32)| {
             wanted[*id as usize] = *self.numbers.entry(word.clone()).or_insert_with(|| {
-                self.postings.push(Postings::default());
+                self.postings.push(Builder::default());
                 self.postings.len() - 1
             }) as u32;
         };
@@ -88,7 +88,7 @@ impl<'a> Inverter<'a> {
             self.postings[wanted[*id as usize] as usize]
                 .push_occurrence(row, self.with_positions.then(|| chunk.positions[index]));
         }
-        self.postings.iter().map(Postings::bytes).sum()
+        self.postings.iter().map(Builder::bytes).sum()
     }
 
     /// `reserve` is told the bytes of the result as they grow, and may refuse them.
@@ -97,8 +97,9 @@ impl<'a> Inverter<'a> {
         lengths: Arc<Lengths>,
         mut reserve: impl FnMut(usize) -> Result<(), E>,
     ) -> Result<Words, E> {
-        let postings: Vec<_> = self.postings.into_iter().map(|postings| postings.finish(&lengths)).collect();
-        let mut bytes = postings.iter().map(|own| own.bytes()).sum::<usize>() + 4 * lengths.rows().len();
+        let postings: Vec<_> =
+            self.postings.into_iter().map(|mut postings| postings.finish(&lengths)).collect();
+        let mut bytes = postings.iter().map(|own| own.bytes()).sum::<usize>() + lengths.bytes();
         let word = |(edits, text): (u8, &str)| {
             let (text, number) = self.numbers.get_key_value(text)?;
             Some(Word { text: text.clone(), edits, postings: postings[*number].clone() })

@@ -1,31 +1,38 @@
-//! Where one word occurs in one fragment, decoded and in row order.
+//! Where one word occurs in one fragment: in row order, and packed in blocks that are decoded as they are visited.
 
+mod builder;
+mod cursor;
 pub mod intersection;
 mod invert;
+mod lengths;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use fixedbitset::FixedBitSet;
 
+pub use self::builder::Builder;
+pub(crate) use self::cursor::{Cursor, PhraseCursor};
 pub use self::invert::{Chunk, Inverter};
+pub use self::lengths::Lengths;
+use crate::packing::{BLOCK, Packed, Values};
 
 pub(crate) const K1: f64 = 1.2;
-const B: f64 = 0.75;
-pub(crate) const MAX_IMPACT: f32 = u8::MAX as f32;
+pub(crate) const B: f64 = 0.75;
+const MAX_IMPACT: f32 = u8::MAX as f32;
 
-/// A word in at least one row of this many also gets a bitset.
-const DENSE_ONE_IN: usize = 64;
-
-/// Rows whose scores are bounded together. Their bounds stay in the processor's first cache.
-pub(crate) const WINDOW: usize = 4096;
-/// A word with this many rows in an average window also gets a table of its windows.
-const TABLED_PER_WINDOW: usize = 4;
-const PEAKS: usize = 16;
-/// A row's number, frequency and impact.
-pub const POSTING_BYTES: usize = 9;
+/// A word in at least one row of this many gets a bitset, once decoding it has cost as much as making one.
+const DENSE_ONE_IN: usize = 32;
 /// What a word's postings take whatever their number, with the least that each list allocates.
-pub const WORD_BYTES: usize = size_of::<Postings>() + 96;
+const WORD_BYTES: usize = size_of::<Postings>() + 64;
+
+/// About what a word's postings take in a segment.
+pub fn estimated_bytes(documents: u64, fragments: u64, with_positions: bool) -> u64 {
+    // A fragment begins and ends with a block that is not full, and those are not packed.
+    let plain = documents.min(fragments * BLOCK as u64);
+    (3 + 2 * u64::from(with_positions)) * documents + 5 * plain + documents.min(fragments) * WORD_BYTES as u64
+}
 
 /// BM25's factor for a term's frequency in a row, without `k1 + 1`. It is below one.
 pub(crate) fn saturation(frequency: u32, length: u32, average_length: f64) -> f64 {
@@ -33,220 +40,179 @@ pub(crate) fn saturation(frequency: u32, length: u32, average_length: f64) -> f6
     frequency / (frequency + K1 * (1.0 - B + B * f64::from(length) / average_length))
 }
 
-/// The number of tokens in each of a run of rows. Deleted rows may be among them.
-#[derive(Debug, Default)]
-pub struct Lengths {
-    start: u32,
-    values: Vec<u32>,
-    /// Rows that have tokens.
-    pub documents: u64,
-    pub tokens: u64,
+/// The most that a saturation becomes if the average length grows by `ratio`.
+pub(crate) fn stretched(saturation: f32, ratio: f32) -> f32 {
+    let ratio = ratio.max(1.0);
+    saturation * ratio / (1.0 + saturation * (ratio - 1.0))
 }
 
-impl Lengths {
-    pub fn new(start: u32, values: Vec<u32>) -> Self {
-        let documents = values.iter().filter(|length| **length > 0).count() as u64;
-        let tokens = values.iter().map(|length| u64::from(*length)).sum();
-        Self { start, values, documents, tokens }
+/// A saturation under the average of some [`Lengths`], rounded up to 1/255.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Impact(u8);
+
+impl Impact {
+    pub fn of(saturation: f32) -> Self {
+        // Truncation plus one rounds up, and the cast saturates.
+        Self((saturation * MAX_IMPACT + 1.0) as u8)
     }
 
-    #[inline]
-    pub fn get(&self, row: u32) -> u32 {
-        self.values.get(row.wrapping_sub(self.start) as usize).copied().unwrap_or(0)
+    pub fn saturation(self) -> f32 {
+        f32::from(self.0) * (1.0 / MAX_IMPACT)
     }
+}
 
-    pub fn rows(&self) -> Range<u32> {
-        self.start..self.start + self.values.len() as u32
-    }
-
-    pub fn average(&self) -> f64 {
-        self.tokens.max(1) as f64 / self.documents.max(1) as f64
-    }
+/// A full one has the gaps between its rows and then their frequencies, both packed. Any other has
+/// its rows and then their frequencies, in four bytes each.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Block {
+    pub first: u32,
+    /// Where its bytes start in `data`, and in `positions`.
+    data: usize,
+    positions: usize,
+    count: u8,
+    /// The greatest of its rows.
+    pub impact: Impact,
 }
 
 #[derive(Debug, Default)]
 pub struct Postings {
-    pub(crate) rows: Vec<u32>,
-    pub(crate) frequencies: Vec<u32>,
-    /// Each row's `saturation` under the average of its own `Lengths`, rounded up to 1/255.
-    pub(crate) impacts: Vec<u8>,
-    /// Where each row's positions start. Empty without positions.
-    starts: Vec<usize>,
-    positions: Vec<u32>,
-    bits: Option<FixedBitSet>,
-    /// For each window, the index of its first row and its greatest impact. One more ends the last.
-    windows: Vec<(u32, u8)>,
-    /// The few rows with the greatest impacts.
-    pub(crate) peaks: Vec<u32>,
+    pub(crate) blocks: Box<[Block]>,
+    data: Box<[u8]>,
+    /// For each block, the gaps between the positions in each of its rows.
+    positions: Box<[u8]>,
+    pub(crate) count: usize,
+    /// The greatest of its blocks.
+    pub(crate) impact: Impact,
+    dense: Option<Box<Dense>>,
+}
+
+#[derive(Debug, Default)]
+struct Dense {
+    rows: usize,
+    /// The postings that were decoded for want of `bits`.
+    decoded: AtomicUsize,
+    bits: OnceLock<FixedBitSet>,
+}
+
+fn read_plain(bytes: &[u8], values: &mut [u32]) {
+    values.iter_mut().zip(bytes.as_chunks().0).for_each(|(value, bytes)| *value = u32::from_le_bytes(*bytes));
 }
 
 impl Postings {
-    /// Adds a row, in any order. Give positions for every row or for none.
-    pub fn push(&mut self, row: u32, frequency: u32, positions: Option<impl Iterator<Item = u32>>) {
-        self.rows.push(row);
-        self.frequencies.push(frequency);
-        if let Some(positions) = positions {
-            self.starts.push(self.positions.len());
-            self.positions.extend(positions);
-        }
+    /// No row of a block is at or past this one.
+    #[inline]
+    pub(crate) fn end_of(&self, block: usize) -> u32 {
+        self.blocks.get(block + 1).map_or(u32::MAX, |next| next.first)
     }
 
-    /// Adds one occurrence. Rows must come in order.
-    fn push_occurrence(&mut self, row: u32, position: Option<u32>) {
-        match self.frequencies.last_mut() {
-            Some(frequency) if self.rows.last() == Some(&row) => {
-                *frequency += 1;
-                self.positions.extend(position);
-            }
-            _ => self.push(row, 1, position.map(std::iter::once)),
+    /// The last block, from `from` on, that does not start after `row`. Failing that, `from`.
+    #[inline]
+    pub(crate) fn seek(&self, mut from: usize, row: u32) -> usize {
+        while self.blocks.get(from + 16).is_some_and(|far| far.first <= row) {
+            from += 16;
         }
+        from + self.blocks.iter().skip(from + 1).take_while(|block| block.first <= row).count()
     }
 
-    pub fn finish(mut self, lengths: &Lengths) -> Arc<Self> {
-        if !self.rows.is_sorted() {
-            let mut order: Vec<_> = (0..self.rows.len()).collect();
-            order.sort_by_key(|index| self.rows[*index]);
-            let mut sorted = Self::default();
-            for index in order {
-                let positions = (!self.starts.is_empty()).then(|| self.positions(index).iter().copied());
-                sorted.push(self.rows[index], self.frequencies[index], positions);
-            }
-            self = sorted;
+    /// The blocks, from `from` on, that may have some of `rows`.
+    #[inline]
+    pub(crate) fn blocks_in(&self, from: usize, rows: &Range<u32>) -> Range<usize> {
+        let start = self.seek(from, rows.start);
+        start..start + self.blocks.iter().skip(start).take_while(|block| block.first < rows.end).count()
+    }
+
+    #[inline]
+    pub(crate) fn rows<'v>(&self, block: usize, rows: &'v mut Values) -> &'v mut [u32] {
+        let Block { first, data, count, .. } = self.blocks[block];
+        let (mut data, count) = (&self.data[data..], usize::from(count));
+        if count < BLOCK {
+            read_plain(data, &mut rows[..count]);
+        } else if let Some(gaps) = Packed::take(&mut data) {
+            gaps.unpack_ascending(first, rows);
         }
-        let average = lengths.average();
-        let impact = |(row, frequency): (&u32, &u32)| {
-            // Truncation plus one rounds up, and the cast saturates.
-            (saturation(*frequency, lengths.get(*row), average) * f64::from(MAX_IMPACT) + 1.0) as u8
-        };
-        self.impacts = self.rows.iter().zip(&self.frequencies).map(impact).collect();
-        let end = lengths.rows().end as usize;
-        if self.rows.len() * DENSE_ONE_IN >= end {
-            let mut bits = FixedBitSet::with_capacity(end);
-            self.add_to(&mut bits);
-            self.bits = Some(bits);
+        &mut rows[..count]
+    }
+
+    #[inline]
+    pub(crate) fn frequencies<'v>(&self, block: usize, frequencies: &'v mut Values) -> &'v [u32] {
+        let Block { data, count, .. } = self.blocks[block];
+        let (mut data, count) = (&self.data[data..], usize::from(count));
+        if count < BLOCK {
+            read_plain(&data[4 * count..], &mut frequencies[..count]);
+        } else if let Some(packed) = Packed::take(&mut data).and_then(|_| Packed::take(&mut data)) {
+            packed.unpack(frequencies);
         }
-        let windows = end.div_ceil(WINDOW);
-        if self.rows.len() >= windows * TABLED_PER_WINDOW {
-            let mut from = 0;
-            let entry = |window: usize| {
-                let (span, impact) = self.window(window, from);
-                from = span.end;
-                (span.start as u32, impact)
+        &frequencies[..count]
+    }
+
+    fn positions(&self, block: usize) -> &[u8] {
+        let end = self.blocks.get(block + 1).map_or(self.positions.len(), |next| next.positions);
+        &self.positions[self.blocks[block].positions..end]
+    }
+
+    /// Its rows, if they are many and often wanted. Without them, the caller will decode so many postings.
+    pub(crate) fn bits(&self, decoded: usize) -> Option<&FixedBitSet> {
+        let dense = self.dense.as_ref()?;
+        dense.bits.get().or_else(|| {
+            let make = || {
+                let mut bits = FixedBitSet::with_capacity(dense.rows);
+                self.insert_into(&mut bits);
+                bits
             };
-            self.windows = (0..=windows).map(entry).collect();
-        }
-        self.peaks = self.find_peaks();
-        self.rows.shrink_to_fit();
-        self.frequencies.shrink_to_fit();
-        self.starts.shrink_to_fit();
-        self.positions.shrink_to_fit();
-        Arc::new(self)
+            (dense.decoded.fetch_add(decoded, Relaxed) + decoded > self.count)
+                .then(|| dense.bits.get_or_init(make))
+        })
     }
 
-    fn find_peaks(&self) -> Vec<u32> {
-        if self.rows.len() <= PEAKS {
-            return self.rows.clone();
+    fn insert_into(&self, set: &mut FixedBitSet) {
+        let (mut rows, size) = ([0; BLOCK], set.len());
+        for block in 0..self.blocks.len() {
+            let rows = self.rows(block, &mut rows).iter().map(|row| *row as usize);
+            rows.filter(|row| *row < size).for_each(|row| set.insert(row));
         }
-        let mut counts = [0; 256];
-        self.impacts.iter().for_each(|impact| counts[usize::from(*impact)] += 1);
-        let (mut least, mut above) = (u8::MAX, 0);
-        while above + counts[usize::from(least)] < PEAKS {
-            above += counts[usize::from(least)];
-            least -= 1;
-        }
-        let with = |wanted: std::cmp::Ordering| {
-            self.rows.iter().zip(&self.impacts).filter(move |(_, impact)| (**impact).cmp(&least) == wanted)
-        };
-        with(std::cmp::Ordering::Greater)
-            .chain(with(std::cmp::Ordering::Equal))
-            .take(PEAKS)
-            .map(|(row, _)| *row)
-            .collect()
-    }
-
-    /// The indexes of a window's rows, which are not before `from`, and their greatest impact.
-    pub(crate) fn window(&self, window: usize, from: usize) -> (Range<usize>, u8) {
-        if let Some([(start, impact), (end, _)]) = self.windows.get(window..window + 2) {
-            return (*start as usize..*end as usize, *impact);
-        }
-        let first = u32::try_from(window * WINDOW).unwrap_or(u32::MAX);
-        let start = self.seek(from, first);
-        let end = self.seek(start, first.saturating_add(WINDOW as u32));
-        (start..end, self.impacts[start..end].iter().fold(0, |best, impact| best.max(*impact)))
-    }
-
-    /// Its rows, if they are many.
-    fn bits(&self) -> Option<&FixedBitSet> {
-        self.bits.as_ref()
-    }
-
-    /// The index of `row`, if it has the word. `cursor` remembers the place, for later rows.
-    pub(crate) fn find(&self, cursor: &mut usize, row: u32) -> Option<usize> {
-        if self.bits.as_ref().is_some_and(|bits| !bits.contains(row as usize)) {
-            return None;
-        }
-        let from = self.windows.get(row as usize / WINDOW).map_or(0, |(start, _)| *start as usize);
-        *cursor = self.seek(from.max(*cursor), row);
-        (self.rows.get(*cursor) == Some(&row)).then_some(*cursor)
-    }
-
-    /// Visits each of the ascending `rows` that has the word, with its index there and here. It
-    /// walks the shorter of the two lists.
-    pub(crate) fn each_among(&self, rows: &[u32], mut visit: impl FnMut(usize, usize)) {
-        let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return };
-        let mut start = self.seek(0, *first);
-        let end = self.seek(start, last.saturating_add(1));
-        if end - start >= rows.len() {
-            for (at, row) in rows.iter().enumerate() {
-                self.find(&mut start, *row).into_iter().for_each(|posting| visit(at, posting));
-            }
-            return;
-        }
-        for posting in start..end {
-            rows.binary_search(&self.rows[posting]).into_iter().for_each(|at| visit(at, posting));
-        }
-    }
-
-    pub(crate) fn positions(&self, index: usize) -> &[u32] {
-        let Some(start) = self.starts.get(index) else { return &[] };
-        &self.positions[*start..self.starts.get(index + 1).copied().unwrap_or(self.positions.len())]
     }
 
     pub(crate) fn add_to(&self, set: &mut FixedBitSet) {
-        match &self.bits {
+        match self.bits(self.count) {
             Some(bits) => set.union_with(bits),
-            None => self.rows.iter().for_each(|row| set.insert(*row as usize)),
+            None => self.insert_into(set),
         }
     }
 
-    /// How many of its rows are in `set`.
-    pub(crate) fn count_in(&self, set: &FixedBitSet) -> u64 {
-        match &self.bits {
-            Some(bits) => bits.intersection_count(set) as u64,
-            None => self.rows.iter().filter(|row| set.contains(**row as usize)).count() as u64,
+    /// How many of its rows are not among the ascending `dead`.
+    pub(crate) fn count_without(&self, dead: &[u32]) -> u64 {
+        let mut count = self.count as u64;
+        self.each_among(dead, |_, _| count -= 1);
+        count
+    }
+
+    /// Visits each of the ascending `rows` that has the word, with its index there and its frequency.
+    /// It walks the shorter of the two lists.
+    pub(crate) fn each_among(&self, rows: &[u32], mut visit: impl FnMut(usize, u32)) {
+        let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return };
+        if self.count >= rows.len() {
+            let mut cursor = Cursor::new(self);
+            for (at, row) in rows.iter().enumerate() {
+                if let Some(posting) = cursor.find(*row) {
+                    visit(at, cursor.frequency(posting));
+                }
+            }
+            return;
+        }
+        let (mut own, mut frequencies) = ([0; BLOCK], [0; BLOCK]);
+        for block in self.blocks_in(0, &(*first..last.saturating_add(1))) {
+            for (row, frequency) in
+                self.rows(block, &mut own).iter().zip(self.frequencies(block, &mut frequencies))
+            {
+                rows.binary_search(row).into_iter().for_each(|at| visit(at, *frequency));
+            }
         }
     }
 
-    /// The first index, from `from` on, whose row is not before `row`.
-    fn seek(&self, from: usize, row: u32) -> usize {
-        let rest = &self.rows[from..];
-        let mut reach = 1;
-        while reach <= rest.len() && rest[reach - 1] < row {
-            reach *= 2;
-        }
-        let passed = reach / 2;
-        from + passed + rest[passed..(reach - 1).min(rest.len())].partition_point(|known| *known < row)
-    }
-
+    /// With the bitset that it may get.
     pub fn bytes(&self) -> usize {
-        let bits = self.bits.as_ref().map_or(0, |bits| bits.len() / 8);
-        let guides = 8 * self.windows.len() + 4 * self.peaks.len();
-        WORD_BYTES
-            + guides
-            + POSTING_BYTES * self.rows.len()
-            + 8 * self.starts.len()
-            + 4 * self.positions.len()
-            + bits
+        let dense = self.dense.as_ref().map_or(0, |dense| size_of::<Dense>() + dense.rows / 8);
+        WORD_BYTES + size_of_val(&*self.blocks) + self.data.len() + self.positions.len() + dense
     }
 }
 
@@ -268,49 +234,63 @@ pub struct Words {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use rand::prelude::*;
 
     use super::*;
 
-    const ROWS: u32 = 3 * WINDOW as u32 + 5;
+    const ROWS: u32 = 12_293;
 
-    /// With positions, given in any order. Each row's frequency and position follow from its number.
+    /// Each row's frequency and positions follow from its number.
+    pub fn positions_of(row: u32) -> Vec<u32> {
+        (0..1 + row % 7).map(|nth| row % 50 + nth * (1 + row % 200)).collect()
+    }
+
+    /// With positions, given in any order.
     pub fn random(rng: &mut StdRng, share: f64) -> (Vec<u32>, Arc<Postings>) {
         let rows: Vec<_> = (0..ROWS).filter(|_| rng.random_bool(share)).collect();
-        let (mut shuffled, mut postings) = (rows.clone(), Postings::default());
+        let (mut shuffled, mut builder) = (rows.clone(), Builder::default());
         shuffled.shuffle(rng);
-        shuffled.into_iter().for_each(|row| postings.push(row, 1 + row % 7, Some([row / 2].into_iter())));
-        (rows, postings.finish(&Lengths::new(0, (0..ROWS).map(|row| 7 + row % 90).collect())))
+        for row in shuffled {
+            builder.push(row, 1 + row % 7, Some(positions_of(row).into_iter()));
+        }
+        (rows, builder.finish(&Lengths::new(0, &(0..ROWS).map(|row| 7 + row % 90).collect::<Vec<_>>())))
     }
 
     #[test]
     fn each_way_to_look_up_rows_agrees_at_every_density() {
         let rng = &mut StdRng::seed_from_u64(4);
-        for share in [0.0, 0.0005, 0.005, 0.05, 1.0] {
+        for share in [0.0, 0.0005, 0.02, 0.05, 1.0] {
             let (rows, postings) = random(rng, share);
-            assert_eq!(postings.rows, rows);
-            for asked in [0.001, 0.5].map(|share| random(rng, share).0) {
-                let pairs = asked.iter().enumerate();
-                let expected: Vec<_> =
-                    pairs.filter_map(|(at, row)| Some((at, rows.binary_search(row).ok()?))).collect();
-                let (mut cursor, mut visited) = (0, Vec::new());
-                let found = asked
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(at, row)| Some((at, postings.find(&mut cursor, *row)?)));
-                assert_eq!(found.collect::<Vec<_>>(), expected);
-                postings.each_among(&asked, |at, posting| visited.push((at, posting)));
+            // A dense word gets its bitset on the way.
+            for asked in [0.001, 0.3, 1.0, 1.0, 0.3, 0.001] {
+                let asked: Vec<_> = (0..ROWS).filter(|_| rng.random_bool(asked)).collect();
+                let expected: Vec<_> = (asked.iter().enumerate())
+                    .filter(|(_, row)| rows.binary_search(row).is_ok())
+                    .map(|(at, row)| (at, 1 + row % 7))
+                    .collect();
+                let mut visited = Vec::new();
+                postings.each_among(&asked, |at, frequency| visited.push((at, frequency)));
                 assert_eq!(visited, expected);
-                let set = asked.iter().map(|row| *row as usize).collect();
-                assert_eq!(postings.count_in(&set), expected.len() as u64);
+                assert_eq!(postings.count_without(&asked) as usize, rows.len() - expected.len());
+                let mut set = FixedBitSet::with_capacity(ROWS as usize);
+                postings.add_to(&mut set);
+                assert!(set.ones().eq(rows.iter().map(|row| *row as usize)));
+                let mut cursor = Cursor::new(&postings);
+                for (at, _) in expected {
+                    let posting = cursor.find(asked[at]).unwrap();
+                    assert!(cursor.positions(posting).eq(positions_of(asked[at])));
+                }
             }
-            for (index, row) in rows.iter().enumerate() {
-                assert_eq!(
-                    (postings.frequencies[index], postings.positions(index)),
-                    (1 + row % 7, &[row / 2][..])
-                );
-            }
+            assert_eq!(postings.bits(0).is_some(), share > 0.04);
         }
+    }
+
+    #[test]
+    fn a_common_word_takes_under_two_bytes_a_row() {
+        let mut builder = Builder::default();
+        (0..ROWS).step_by(3).for_each(|row| builder.push(row, 1 + row % 4, None::<std::iter::Empty<u32>>));
+        let postings = builder.finish(&Lengths::new(0, &[9; ROWS as usize]));
+        assert!(postings.bytes() < 2 * postings.count, "{}", postings.bytes());
     }
 }

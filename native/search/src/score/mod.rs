@@ -1,15 +1,14 @@
 //! BM25 under a whole table's statistics. A row gets the same bits whichever way it is reached.
 
+mod accumulate;
+mod bound;
+mod lead;
 mod prune;
-
-use fixedbitset::FixedBitSet;
+mod race;
 
 use crate::interrupt::checkpoint;
 use crate::postings::{K1, Lengths, Postings, saturation};
-use crate::{Matcher, Query, Term, Weights};
-
-/// With more words than this, most are rare: a row is not looked up in each of them.
-const MANY_WORDS: usize = 128;
+use crate::{Matcher, Phrase, Query, Term, Weights};
 
 /// Fuzzy terms can have a million of these, so it is kept small.
 struct WeightedWord<'a> {
@@ -32,23 +31,22 @@ enum Combine {
 }
 
 /// A query with its boosts moved into the weights of its terms' words.
-enum Node {
+enum Node<'a> {
     /// An index into the scorer's terms.
     Term(usize),
     Group {
-        parts: Vec<Node>,
+        parts: Vec<Node<'a>>,
         combine: Combine,
         /// How many parts a row must match.
         needed: usize,
-        /// For a phrase, the rows that have it, ascending.
-        only: Option<Vec<u32>>,
+        phrase: Option<&'a Phrase>,
     },
 }
 
-impl Node {
+impl Node<'_> {
     fn group(combine: Combine, needs_all: bool, parts: Vec<Self>) -> Self {
         let needed = if needs_all { parts.len() } else { 1 };
-        let group = |parts| Self::Group { parts, combine, needed, only: None };
+        let group = |parts| Self::Group { parts, combine, needed, phrase: None };
         <[Self; 1]>::try_from(parts).map_or_else(group, |[only]| only)
     }
 }
@@ -85,10 +83,9 @@ impl Tally {
 
 /// Scores the rows of one fragment.
 pub struct Scorer<'a> {
-    root: Node,
+    matcher: &'a Matcher,
+    root: Node<'a>,
     terms: Vec<WeightedTerm<'a>>,
-    /// How many words they stand for.
-    words: usize,
     /// One for each level of the tree that has been reached.
     tallies: Vec<Tally>,
     /// How many scores it has worked out, which is what pruning saves.
@@ -98,13 +95,11 @@ pub struct Scorer<'a> {
 struct Compiler<'a, 'w> {
     matcher: &'a Matcher,
     weights: &'w Weights,
-    /// The rows of each phrase, from left to right.
-    phrases: std::vec::IntoIter<Vec<u32>>,
     terms: Vec<WeightedTerm<'a>>,
 }
 
-impl Compiler<'_, '_> {
-    fn term(&mut self, term: Term, boost: f64) -> Node {
+impl<'a> Compiler<'a, '_> {
+    fn term(&mut self, term: Term, boost: f64) -> Node<'a> {
         let weight = boost * self.weights.idf(term) * (K1 + 1.0);
         let words = self.matcher.words(term).iter();
         self.terms.push(WeightedTerm {
@@ -120,8 +115,8 @@ impl Compiler<'_, '_> {
         Node::Term(self.terms.len() - 1)
     }
 
-    fn node(&mut self, query: &Query, boost: f64) -> Node {
-        let mut nodes = |parts: &[Query]| parts.iter().map(|part| self.node(part, boost)).collect();
+    fn node(&mut self, query: &'a Query, boost: f64) -> Node<'a> {
+        let mut nodes = |parts: &'a [Query]| parts.iter().map(|part| self.node(part, boost)).collect();
         match query {
             Query::All(parts) => Node::group(Combine::Sum, true, nodes(parts)),
             Query::Any(parts) => Node::group(Combine::Sum, false, nodes(parts)),
@@ -132,38 +127,25 @@ impl Compiler<'_, '_> {
                 parts: phrase.terms().map(|term| self.term(term, boost)).collect(),
                 combine: Combine::Sum,
                 needed: phrase.terms.len(),
-                only: self.phrases.next(),
+                phrase: Some(phrase),
             },
         }
     }
 }
 
 impl<'a> Scorer<'a> {
-    /// Scores by the sum of `queries`. It is valid for rows of `within`.
-    pub fn new(
-        matcher: &'a mut Matcher,
-        queries: &[&Query],
-        weights: &Weights,
-        within: &FixedBitSet,
-    ) -> Self {
-        let phrases = queries.iter().flat_map(|query| query.phrases());
-        let phrases: Vec<_> = phrases.map(|phrase| matcher.with_phrase(phrase, within)).collect();
-        let mut compiler = Compiler { matcher, weights, phrases: phrases.into_iter(), terms: Vec::new() };
+    /// Scores by the sum of `queries`. It is valid for the rows of which `matcher` can be asked.
+    pub fn new(matcher: &'a Matcher, queries: &[&'a Query], weights: &Weights) -> Self {
+        let mut compiler = Compiler { matcher, weights, terms: Vec::new() };
         let root =
             Node::group(Combine::Sum, false, queries.iter().map(|query| compiler.node(query, 1.0)).collect());
-        let words = compiler.terms.iter().map(|term| term.words.len()).sum();
-        Self { root, terms: compiler.terms, words, tallies: Vec::new(), scored: 0 }
+        Self { matcher, root, terms: compiler.terms, tallies: Vec::new(), scored: 0 }
     }
 
     /// The scores of ascending rows. A row that matches nothing scores zero.
     pub fn scores(&mut self, rows: &[u32]) -> Vec<f32> {
         self.scored += rows.len();
-        let mut batch = Batch {
-            rows,
-            terms: &self.terms,
-            has_many_words: self.words > MANY_WORDS,
-            spare: &mut self.tallies,
-        };
+        let mut batch = Batch { rows, matcher: self.matcher, terms: &self.terms, spare: &mut self.tallies };
         let (mut scores, mut tally) = (vec![0.0; rows.len()], batch.tally());
         batch.add(&self.root, Combine::Sum, &mut tally);
         tally.drain(|at, score, _| scores[at] = score as f32);
@@ -174,8 +156,8 @@ impl<'a> Scorer<'a> {
 
 struct Batch<'a> {
     rows: &'a [u32],
+    matcher: &'a Matcher,
     terms: &'a [WeightedTerm<'a>],
-    has_many_words: bool,
     spare: &'a mut Vec<Tally>,
 }
 
@@ -193,13 +175,20 @@ impl Batch<'_> {
     fn add(&mut self, node: &Node, into: Combine, parent: &mut Tally) {
         match node {
             Node::Term(term) => self.add_term(&self.terms[*term], into, parent),
-            Node::Group { parts, combine, needed, only } => {
+            Node::Group { parts, combine, needed, phrase } => {
                 let mut tally = self.tally();
                 parts.iter().for_each(|part| self.add(part, *combine, &mut tally));
-                let has_row =
-                    |at: usize| only.as_ref().is_none_or(|only| only.binary_search(&self.rows[at]).is_ok());
+                let mut cursor = phrase.and_then(|phrase| self.matcher.phrase_cursor(phrase));
+                if cursor.is_some() {
+                    tally.touched.sort_unstable();
+                }
+                let mut has_row = |row: u32| match (&mut cursor, phrase) {
+                    (Some(cursor), _) => cursor.has(row),
+                    (None, Some(phrase)) => self.matcher.found_in_text(phrase).binary_search(&row).is_ok(),
+                    (None, None) => true,
+                };
                 tally.drain(|at, score, parts| {
-                    if parts >= *needed && has_row(at) {
+                    if parts >= *needed && has_row(self.rows[at]) {
                         parent.add(into, at, score);
                     }
                 });
@@ -219,20 +208,11 @@ impl Batch<'_> {
     }
 
     fn add_word(&self, term: &WeightedTerm, word: &WeightedWord, into: Combine, parent: &mut Tally) {
-        let mut add = |at: usize, posting: usize| {
-            let (frequency, length) = (word.postings.frequencies[posting], term.lengths.get(self.rows[at]));
+        checkpoint();
+        word.postings.each_among(self.rows, |at, frequency| {
+            let length = term.lengths.get(self.rows[at]);
             parent.add(into, at, word.weight * saturation(frequency, length, term.average_length));
-        };
-        if self.has_many_words {
-            checkpoint();
-            return word.postings.each_among(self.rows, add);
-        }
-        let mut cursor = 0;
-        for (at, row) in self.rows.iter().enumerate() {
-            if let Some(posting) = word.postings.find(&mut cursor, *row) {
-                add(at, posting);
-            }
-        }
+        });
     }
 }
 
@@ -248,13 +228,11 @@ mod tests {
         let rng = &mut StdRng::seed_from_u64(2);
         let corpus = Corpus::random(rng, 500);
         let (rows, all): (Vec<_>, _) = (corpus.rows().collect(), corpus.some_rows(rng, 1.0));
-        let mut with_many_words = 0;
         for round in 0..120 {
             let case = Case::random(rng, &corpus, 3);
             let mut matcher = case.matcher(round % 2 == 0);
             case.check_phrases(&mut matcher, &all);
-            let mut scorer = Scorer::new(&mut matcher, &[&case.query], &case.weights, &all);
-            with_many_words += usize::from(scorer.words > MANY_WORDS);
+            let mut scorer = Scorer::new(&matcher, &[&case.query], &case.weights);
             let whole = scorer.scores(&rows);
             for (row, score) in rows.iter().zip(&whole) {
                 let expected = case.score(*row).unwrap_or(0.0);
@@ -263,6 +241,5 @@ mod tests {
             let batches = rows.chunks(rng.random_range(1..90)).flat_map(|rows| scorer.scores(rows));
             assert_eq!(batches.collect::<Vec<_>>(), whole, "{case:?}");
         }
-        assert!(with_many_words > 3);
     }
 }

@@ -46,13 +46,15 @@ impl Collector for Count {
         true
     }
 
-    async fn gather(&self, job: &Job<'_>) -> Result<Vec<u8>> {
+    async fn gather(&self, job: &Job<'_>) -> Result<Option<Vec<u8>>> {
         let program = &job.scan.program;
         if !program.has_filter() {
-            return Ok(program.fetcher.snapshot.live_rows().encode_to_vec());
+            return Ok(Some(program.fetcher.snapshot.live_rows().encode_to_vec()));
         }
         let counts = job.collect("count").await?;
-        Ok(counts.iter().map(|count| Ok(u64::decode(&count[..])?)).sum::<Result<u64>>()?.encode_to_vec())
+        Ok(Some(
+            counts.iter().map(|count| Ok(u64::decode(&count[..])?)).sum::<Result<u64>>()?.encode_to_vec(),
+        ))
     }
 
     async fn collect(&self, program: &Program) -> Result<Vec<u8>> {

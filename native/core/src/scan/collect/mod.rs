@@ -43,8 +43,13 @@ pub trait Collector: Any + Send + Sync {
         false
     }
 
-    /// Finds that answer, on the driver.
-    async fn gather(&self, _: &Job<'_>) -> Result<Vec<u8>> {
+    /// Preparation finds the whole answer if that turns out to be small.
+    fn tries_to_gather(&self, _: &Program) -> bool {
+        false
+    }
+
+    /// Finds that answer, on the driver. `None` if it only tried.
+    async fn gather(&self, _: &Job<'_>) -> Result<Option<Vec<u8>>> {
         Err(Error::internal("this kind of result is not gathered"))
     }
 

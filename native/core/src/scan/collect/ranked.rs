@@ -110,7 +110,7 @@ impl Ranked {
         let contest = Contest::new(program, &program.slices);
         contest
             .by_score(rankings, |rows, top| {
-                program.fetcher.metrics.rows_matched.add(rows.count_ones(..) as u64);
+                program.fetcher.metrics.rows_matched.add(rows as u64);
                 held.grow_to(top.bytes(), WHAT)
             })
             .await?;
@@ -175,13 +175,13 @@ impl Collector for Ranked {
         self.k <= MAX_GATHERED_ROWS && program.outputs.iter().all(is_known)
     }
 
-    async fn gather(&self, job: &Job<'_>) -> Result<Vec<u8>> {
+    async fn gather(&self, job: &Job<'_>) -> Result<Option<Vec<u8>>> {
         let measure = if job.scan.program.nearest.is_some() { "distance" } else { "score" };
         let mut top = self.top();
         for part in job.collect(&format!("top {} by {measure}", self.k)).await? {
             absorb(&mut top, &Winners::decode(&part[..])?)?;
         }
-        Ok(winners(&top)?.encode_to_vec())
+        Ok(Some(winners(&top)?.encode_to_vec()))
     }
 
     async fn collect(&self, program: &Program) -> Result<Vec<u8>> {

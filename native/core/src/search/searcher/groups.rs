@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 use lancet_search::Term;
-use lancet_search::postings::{POSTING_BYTES, WORD_BYTES};
+use lancet_search::postings::estimated_bytes;
 use lancet_search::statistics::Counts;
 
 use super::{Searcher, unopened};
@@ -16,8 +16,6 @@ use crate::base::runtime::runtime;
 use crate::proto::Slice;
 
 pub const MANY_TERMS: usize = 16;
-/// A posting with a position or two.
-const PLACED_BYTES: usize = 24;
 
 impl Searcher {
     pub(super) fn has_many_terms(&self) -> bool {
@@ -34,8 +32,7 @@ impl Searcher {
             let Some(counted) = self.frequencies(corpus, number, patterns).await? else { continue };
             let fragments = coverage.segments[number].fragments.len() as u64;
             for (pattern, documents) in counted.by_pattern() {
-                let each = if patterns[pattern].needs_positions { PLACED_BYTES } else { POSTING_BYTES };
-                bytes[pattern] += documents * each as u64 + documents.min(fragments) * WORD_BYTES as u64;
+                bytes[pattern] += estimated_bytes(documents, fragments, patterns[pattern].needs_positions);
             }
         }
         Ok(bytes)

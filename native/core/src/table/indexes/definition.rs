@@ -1,6 +1,6 @@
 //! What an index is, apart from its segments: its method, its column and its build options.
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use lance::index::DatasetIndexInternalExt;
 use lance_index::metrics::NoOpMetricsCollector;
 use lance_index::registry::IndexPluginRegistry;
@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{Method, TextOptions, vector};
 use crate::base::error::required;
-use crate::table::Snapshot;
+use crate::table::{Column, Snapshot};
 use crate::{Error, Result};
 
 /// Build options under Lance's names.
@@ -34,6 +34,21 @@ impl Definition {
             .schema()
             .field_path(self.field_id)
             .map_err(|_| Error::conflict("the indexed column was dropped or replaced; nothing was committed"))
+    }
+
+    /// `None` if SQL cannot name the column, as inside a list of structs.
+    pub fn stored_column(&self, snapshot: &Snapshot) -> Option<Column> {
+        let mut chain = snapshot.schema().field_ancestry_by_id(self.field_id)?;
+        // An index of pylance's may be on the element of a list.
+        if chain.len() > 1
+            && matches!(chain[chain.len() - 2].data_type(), DataType::List(_) | DataType::LargeList(_))
+        {
+            chain.pop();
+        }
+        let column =
+            Column::resolve(snapshot, &chain.iter().map(|field| field.name.clone()).collect::<Vec<_>>())
+                .ok()?;
+        (column.id == chain.last().map(|field| field.id)).then_some(column)
     }
 
     pub fn json(&self) -> String {

@@ -1,4 +1,4 @@
-//! The files of a full-text segment. All that depends on their layout is here.
+//! Reads the files of a full-text segment through Lance, whoever wrote them.
 
 use std::future::Future;
 use std::str::FromStr;
@@ -17,6 +17,7 @@ use lance_table::format::IndexMetadata;
 use roaring::RoaringBitmap;
 
 use super::TextOptions;
+use super::list::{List, Lists};
 use super::open_files::open_files;
 use crate::base::cache::{Key, Weigh};
 use crate::base::error::Kind;
@@ -43,20 +44,6 @@ pub struct Partition {
     pub dictionary: fst::Map<Vec<u8>>,
     postings: File,
     documents: File,
-}
-
-/// A word's postings in one partition, as they were read.
-pub struct StoredList(PostingList);
-
-impl StoredList {
-    pub fn documents(&self) -> usize {
-        self.0.len()
-    }
-
-    /// Each document's number, the word's frequency there, and its positions if they were read.
-    pub fn postings(&self) -> impl Iterator<Item = (u64, u32, Option<impl Iterator<Item = u32>>)> {
-        self.0.iter()
-    }
 }
 
 /// A word's row in a batch of postings.
@@ -275,7 +262,7 @@ impl Partition {
         words: &[&str],
         with_positions: bool,
         metrics: &Metrics,
-    ) -> Result<Vec<Option<StoredList>>> {
+    ) -> Result<Lists> {
         let mut columns = vec![layout::POSTING_COL, layout::LENGTH_COL];
         columns.extend(POSITION_COLUMNS.iter().filter(|column| with_positions && self.postings.has(column)));
         let (batch, entries) = self.read_words(words, &columns).await?;
@@ -287,8 +274,10 @@ impl Partition {
         let batch = RecordBatch::try_new(Arc::new(schema), batch.columns().to_vec())?;
         let list = |entry: Entry| {
             PostingList::from_batch(&batch.slice(entry.index, 1), Some(0.0), Some(entry.documents))
-                .map(StoredList)
+                .map(|list| List::Read(Box::new(list)))
         };
-        entries.into_iter().map(|entry| Ok(entry.map(list).transpose()?)).collect()
+        let by_word =
+            entries.into_iter().map(|entry| Ok(entry.map(list).transpose()?)).collect::<Result<_>>()?;
+        Ok(Lists { by_word, _held: Reservation::default() })
     }
 }

@@ -44,8 +44,16 @@ impl TextOptions {
         self.0.has_positions()
     }
 
-    pub fn with_base_tokenizer(&self, name: &str) -> Self {
-        Self(self.0.clone().base_tokenizer(name.to_string()))
+    /// Its base tokenizer, with no filter.
+    pub fn splitting(&self) -> Self {
+        let params = self.0.clone().max_token_length(None).lower_case(false);
+        Self(params.stem(false).remove_stop_words(false).ascii_folding(false))
+    }
+
+    /// Its filters, for a text that is one word.
+    pub fn filtering(&self) -> Self {
+        let params = self.0.clone().base_tokenizer("raw".to_string()).split_identifiers(false);
+        Self(params.split_on_numerics(false).preserve_original(false).index_operators(false))
     }
 
     pub fn tokenizer(&self) -> Result<StoredTokenizer> {

@@ -3,23 +3,34 @@
 mod build;
 mod definition;
 mod files;
+mod flat;
+mod folder;
 mod full_text;
+mod guide;
+mod list;
 mod method;
 mod moves;
 mod open_files;
+mod text_reader;
+mod text_writer;
 pub mod vector;
 
 use std::sync::Arc;
 
 use lance::dataset::index::DatasetIndexRemapperOptions;
 use lance::index::DatasetIndexExt;
+use lance_file::version::ConcreteFileVersion;
 use lance_table::format::IndexMetadata;
 
 pub use self::definition::{Definition, Params, set};
-pub use self::files::{Files, StoredList};
+pub use self::flat::{FlatReader, FlatRows, FlatWriter};
 pub use self::full_text::{StoredTokenizer, TextOptions, indexes_list_elements, is_outdated};
+pub use self::guide::Documents;
+pub use self::list::List;
 pub use self::method::{Method, kind_of};
 pub use self::moves::records_moves;
+pub use self::text_reader::{DocumentSink, TextReader, opening_bytes};
+pub use self::text_writer::TextWriter;
 use super::Snapshot;
 use crate::Result;
 
@@ -27,6 +38,11 @@ impl Snapshot {
     /// Of all indexes, Lance's own too, in the manifest's order.
     pub async fn segments(&self) -> Result<Arc<Vec<IndexMetadata>>> {
         Ok(self.dataset.load_indices().await?)
+    }
+
+    /// That of the files which Lance would write for an index.
+    fn index_file_version(&self) -> ConcreteFileVersion {
+        if self.is_legacy() { ConcreteFileVersion::V2_0 } else { self.file_format() }
     }
 }
 

@@ -1,10 +1,9 @@
 //! Local index files that stay open between searches. They are few, and close when left unused.
 
+use std::any::Any;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lance_index::scalar::IndexReader;
 use lru::LruCache;
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
@@ -17,7 +16,7 @@ const MOST: NonZeroUsize = NonZeroUsize::MIN.saturating_add(127);
 /// A deleted file keeps its disk space while it is open.
 const IDLE: Duration = Duration::from_secs(5);
 
-type Reader = Arc<dyn IndexReader>;
+type Reader = Box<dyn Any + Send>;
 
 pub struct OpenFiles(Mutex<LruCache<Key, (Reader, Instant)>>);
 
@@ -36,15 +35,15 @@ pub fn open_files() -> Result<&'static OpenFiles> {
 }
 
 impl OpenFiles {
-    pub fn get(&self, key: Key) -> Option<Reader> {
+    pub fn get<T: Any + Clone>(&self, key: Key) -> Option<T> {
         let mut files = self.0.lock();
         let (reader, used) = files.get_mut(&key)?;
         *used = Instant::now();
-        Some(reader.clone())
+        reader.downcast_ref().cloned()
     }
 
-    pub fn put(&self, key: Key, reader: Reader) {
-        self.0.lock().put(key, (reader, Instant::now()));
+    pub fn put(&self, key: Key, reader: impl Any + Send) {
+        self.0.lock().put(key, (Box::new(reader), Instant::now()));
     }
 
     fn close_idle(&self) {

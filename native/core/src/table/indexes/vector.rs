@@ -1,4 +1,4 @@
-//! Vector indexes: trained once on the driver, so that every segment has the same partitions.
+//! Vector indexes: their options, and the model that all segments of one share.
 
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use lance_index::vector::quantizer::Quantizer;
 use lance_index::vector::sq::builder::SQBuildParams;
 use lance_linalg::distance::DistanceType;
 use lance_table::format::IndexMetadata;
+use lancet_vector::Metric;
 use prost::Message;
 
 use super::{Definition, Method, Params, set};
@@ -41,6 +42,16 @@ const HINTS: [(&str, &str); 4] = [
 pub struct Model {
     pub centroids: Vec<f32>,
     pub codebook: Vec<f32>,
+}
+
+/// `None` for Hamming distances.
+pub fn metric(distance: DistanceType) -> Option<Metric> {
+    match distance {
+        DistanceType::L2 => Some(Metric::L2),
+        DistanceType::Cosine => Some(Metric::Cosine),
+        DistanceType::Dot => Some(Metric::Dot),
+        DistanceType::Hamming => None,
+    }
 }
 
 pub fn has_pq(method: Method) -> bool {
@@ -122,18 +133,34 @@ pub(super) fn params_of(segment: &IndexMetadata) -> Result<Params> {
 }
 
 impl Definition {
-    fn number(&self, name: &str) -> Option<usize> {
+    pub fn number(&self, name: &str) -> Option<usize> {
         self.params.get(name)?.as_u64().map(|number| number as usize)
     }
 
-    fn distance(&self) -> Result<DistanceType> {
+    pub fn distance(&self) -> Result<DistanceType> {
         Ok(DistanceType::try_from(
             self.params.get("distance_type").and_then(|name| name.as_str()).unwrap_or("l2"),
         )?)
     }
 
-    fn shape(&self, snapshot: &Snapshot) -> Result<(usize, DataType)> {
+    /// The dimension, and the type of each number.
+    pub fn shape(&self, snapshot: &Snapshot) -> Result<(usize, DataType)> {
         shape(&required(snapshot.dataset.schema().field_by_id(self.field_id))?.data_type())
+    }
+
+    /// The number of partitions to train, the sampled rows for each, and the most rounds.
+    pub fn training(&self, snapshot: &Snapshot) -> (usize, usize, usize) {
+        let partitions =
+            self.number("num_partitions").unwrap_or(snapshot.live_rows().isqrt().max(1) as usize);
+        let IvfBuildParams { sample_rate, max_iters, .. } = self.ivf(partitions);
+        (partitions, sample_rate, max_iters)
+    }
+
+    fn centroids(&self, snapshot: &Snapshot, values: &[f32]) -> Result<Arc<FixedSizeListArray>> {
+        let (dimension, element) = self.shape(snapshot)?;
+        let values = cast(&Float32Array::from(values.to_vec()), &element)?;
+        let field = Arc::new(Field::new_list_field(element, true));
+        Ok(Arc::new(FixedSizeListArray::try_new(field, dimension as i32, values, None)?))
     }
 
     fn ivf(&self, partitions: usize) -> IvfBuildParams {
@@ -160,17 +187,10 @@ impl Definition {
 
     pub(super) fn vector_params(&self, snapshot: &Snapshot, model: &Model) -> Result<VectorIndexParams> {
         let (dimension, element) = self.shape(snapshot)?;
-        let values = |values: &[f32]| cast(&Float32Array::from(values.to_vec()), &element);
         let (mut ivf, mut pq) = (self.ivf((model.centroids.len() / dimension).max(1)), self.pq());
         if !model.centroids.is_empty() {
-            let field = Arc::new(Field::new_list_field(element.clone(), true));
-            ivf.centroids = Some(Arc::new(FixedSizeListArray::try_new(
-                field,
-                dimension as i32,
-                values(&model.centroids)?,
-                None,
-            )?));
-            pq.codebook = Some(values(&model.codebook)?);
+            ivf.centroids = Some(self.centroids(snapshot, &model.centroids)?);
+            pq.codebook = Some(cast(&Float32Array::from(model.codebook.clone()), &element)?);
         } else {
             ivf.num_partitions = None;
         }
@@ -201,14 +221,16 @@ fn floats(values: &ArrayRef) -> Result<Vec<f32>> {
 }
 
 impl Model {
-    pub async fn train(snapshot: &Snapshot, definition: &Definition) -> Result<Self> {
-        if !definition.method.is_vector() {
-            return Ok(Self::default());
-        }
+    /// Has Lance train the codebook, and the centroids unless they are given.
+    pub async fn complete(
+        snapshot: &Snapshot,
+        definition: &Definition,
+        centroids: Option<Vec<f32>>,
+    ) -> Result<Self> {
         let (column, distance, (dimension, _)) =
             (definition.column(snapshot)?, definition.distance()?, definition.shape(snapshot)?);
-        let partitions =
-            definition.number("num_partitions").unwrap_or(snapshot.live_rows().isqrt().max(1) as usize);
+        let centroids = centroids.map(|values| definition.centroids(snapshot, &values)).transpose()?;
+        let params = IvfBuildParams { centroids, ..definition.ivf(definition.training(snapshot).0) };
         let too_few = |error: lance::Error| {
             Error::invalid(format!(
                 "cannot train the vector index; with few rows, lower num_partitions or use ivf_flat: {}",
@@ -221,7 +243,7 @@ impl Model {
             &column,
             dimension,
             distance,
-            &definition.ivf(partitions),
+            &params,
             None,
             progress,
         ))

@@ -3,6 +3,7 @@ package execution
 
 import io.lancet.spark.scan.LancetScan
 import org.apache.spark.sql.catalyst.expressions.{Literal, SubqueryExpression}
+import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, Sum}
 import org.apache.spark.sql.catalyst.plans.logical._
 import org.apache.spark.sql.execution.{SparkPlan, SparkStrategy}
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
@@ -10,7 +11,7 @@ import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
 import analysis.SearchPlan
 import compat.Guard
 
-/** Plans a count or a top-k, with the projections, filters, sort and limit above it, as one driver-side step. */
+/** Plans counts or a top-k, with the projections, filters, sort and limit above it, as one driver-side step. */
 object GatherStrategy extends SparkStrategy {
   val guard: Guard = Guard("answers without a job")
 
@@ -51,9 +52,26 @@ object GatherStrategy extends SparkStrategy {
       case _: Project | _: Offset => scanUnder(plan.children.head, limited).filter(_ => simple)
       case _: Filter => scanUnder(plan.children.head, limited = false).filter(_ => simple)
       // The tie at a top-k's cut can be huge, so it is never sorted whole.
-      case sort: Sort if limited || sort.child.maxRows.nonEmpty =>
-        scanUnder(sort.child, limited = false).filter(_ => simple)
+      case sort: Sort =>
+        val isFew = limited || sort.child.maxRows.nonEmpty
+        scanUnder(sort.child, limited = false).filter(scan => simple && (isFew || scan.mayGatherGroups))
+      case sums: Aggregate => groupsUnder(sums.child).filter(scan => simple && addsUpGroups(sums, scan))
       case _ => None
     }
   }
+
+  private def groupsUnder(plan: LogicalPlan): Option[LancetScan] = plan match {
+    case relation: DataSourceV2ScanRelation =>
+      Some(relation.scan).collect { case scan: LancetScan if scan.mayGatherGroups => scan }
+    case Project(list, child) if list.forall(_.deterministic) => groupsUnder(child)
+    case _ => None
+  }
+
+  /** Whether it is what Spark puts above a pushed count. A gathered group comes once, so its sum is its count. */
+  private def addsUpGroups(sums: Aggregate, scan: LancetScan): Boolean =
+    sums.groupingExpressions.length == scan.readSchema.length - 1 && !sums.aggregateExpressions.exists(_.exists {
+      case call: AggregateExpression =>
+        !call.aggregateFunction.isInstanceOf[Sum] || call.isDistinct || call.filter.nonEmpty
+      case _ => false
+    })
 }

@@ -148,10 +148,11 @@ private object JoinSteps {
 
     private def message(value: Any): JoinBatch.Query = value match {
       case vector: ArrayData =>
-        val numbers = (0 until vector.numElements()).map(index =>
-          if (vector.isNullAt(index)) Float.NaN else vector.getFloat(index)
-        )
-        numbers.foldLeft(JoinBatch.Query.newBuilder)(_ addVector _).build
+        val query = JoinBatch.Query.newBuilder
+        for (index <- 0 until vector.numElements()) {
+          query.addVector(if (vector.isNullAt(index)) Float.NaN else vector.getFloat(index))
+        }
+        query.build
       case text =>
         JoinBatch.Query.newBuilder.setText(unsafeWrap(text.asInstanceOf[UTF8String].clone.getBytes)).build
     }

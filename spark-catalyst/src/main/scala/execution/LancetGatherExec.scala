@@ -8,10 +8,11 @@ import org.apache.spark.SparkContext
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.expressions.aggregate.AggregateExpression
 import org.apache.spark.sql.catalyst.plans.logical._
-import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, SinglePartition}
+import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, SinglePartition, UnknownPartitioning}
 import org.apache.spark.sql.connector.metric.CustomTaskMetric
-import org.apache.spark.sql.execution.{LeafExecNode, SQLExecution}
+import org.apache.spark.sql.execution.{LeafExecNode, QueryExecution, SQLExecution, SparkPlan}
 import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
 import org.apache.spark.sql.types.StructType
 
@@ -21,9 +22,17 @@ final case class Steps(plan: LogicalPlan, scan: LancetScan)
 final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Steps) extends LeafExecNode {
   override lazy val metrics: Map[String, SQLMetric] = LancetGatherExec.metrics(sparkContext)
 
-  override def outputPartitioning: Partitioning = SinglePartition
+  override val outputPartitioning: Partitioning =
+    if (Option(steps).forall(_.scan.isGathered)) SinglePartition else UnknownPartitioning(0)
 
   override def stringArgs: Iterator[Any] = Iterator(output) ++ Option(steps).map(_.scan.description)
+
+  /** Spark's own plan, if a count turns out to have too many groups. The strategy then declines it. */
+  @transient private lazy val distributed: Option[SparkPlan] = GatherStrategy.guard.orRefuse {
+    steps.scan.reportDriverMetrics()
+    if (steps.scan.isGathered || steps.scan.mayGatherGroups) None
+    else Some(QueryExecution.prepareExecutedPlan(session, steps.plan))
+  }
 
   @transient private lazy val rows: Array[InternalRow] = GatherStrategy.guard.orRefuse {
     def record(values: Array[CustomTaskMetric]): Unit =
@@ -65,6 +74,11 @@ final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Step
         run(child, (needed min Int.MaxValue) + number(count), scanned).drop(number(count))
       case Project(list, child) =>
         run(child, needed, scanned).map(new InterpretedProjection(list, child.output))
+      case sums: Aggregate =>
+        val counts = sums.aggregateExpressions.map(_.transform { case sum: AggregateExpression =>
+          sum.aggregateFunction.children.head
+        })
+        run(sums.child, needed, scanned).map(new InterpretedProjection(counts, sums.child.output))
       case Filter(condition, child) =>
         run(child, Long.MaxValue, scanned).filter(
           Predicate.createInterpreted(BindReferences.bindReference(condition, child.output)).eval
@@ -81,10 +95,10 @@ final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Step
     }
   }
 
-  override def executeCollect(): Array[InternalRow] = rows
-  override def executeTake(count: Int): Array[InternalRow] = rows.take(count)
-  override def executeTail(count: Int): Array[InternalRow] = rows.takeRight(count)
-  override protected def doExecute(): RDD[InternalRow] = sparkContext.parallelize(rows.toSeq, 1)
+  override def executeCollect(): Array[InternalRow] = distributed.fold(rows)(_.executeCollect())
+  override def executeTake(count: Int): Array[InternalRow] = distributed.fold(rows.take(count))(_.executeTake(count))
+  override def executeTail(count: Int): Array[InternalRow] = distributed.fold(rows.takeRight(count))(_.executeTail(count))
+  override protected def doExecute(): RDD[InternalRow] = distributed.fold(sparkContext.parallelize(rows.toSeq, 1))(_.execute())
 }
 
 object LancetGatherExec {

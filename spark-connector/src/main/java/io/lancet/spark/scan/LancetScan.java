@@ -48,6 +48,7 @@ public final class LancetScan
   private final PartReader.Factory readers;
   private final ReadScan.Builder runtimeFilters = ReadScan.newBuilder();
   private Metrics preparation;
+  private boolean gaveUp;
 
   LancetScan(String table, ScanSpec spec, StructType columns) {
     this.table = table;
@@ -152,6 +153,7 @@ public final class LancetScan
               : Reply.getDefaultInstance();
       readers.prepare(ReadScan.newBuilder().setSpec(spec).setPrepared(reply.getPrepared()).build());
       preparation = reply.getMetrics();
+      gaveUp = !reply.getPrepared().hasGathered();
     }
     return ScanMetric.values(preparation);
   }
@@ -165,6 +167,11 @@ public final class LancetScan
     return plan.getGathered();
   }
 
+  /** Whether preparation tries to find all groups of a count, and has not met too many. */
+  public synchronized boolean mayGatherGroups() {
+    return plan.getTentative() && !gaveUp;
+  }
+
   /** The scan cannot return more rows. Only a part that lists its slices gives a bound. */
   public long mostRows() {
     if (plan.getPartsList().stream().anyMatch(part -> part.getSlicesCount() == 0)) {
@@ -176,11 +183,11 @@ public final class LancetScan
         .sum();
   }
 
-  /** The reader of a gathered scan's only part. The scan must have been prepared. */
+  /** The reader of what preparation gathered. The scan must have been prepared. */
   public PartitionReader<ColumnarBatch> readGathered() {
     return readers.createColumnarReader(
         new PartReader.Part(
-            ReadScan.newBuilder().setPart(plan.getParts(0)).build().toByteArray(), new String[0]));
+            ReadScan.newBuilder().setPart(ScanPart.getDefaultInstance()).build().toByteArray(), new String[0]));
   }
 
   @Override

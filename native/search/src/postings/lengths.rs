@@ -1,0 +1,80 @@
+//! The number of tokens in each of a run of rows. Deleted rows may be among them.
+
+use std::ops::Range;
+
+/// Stands for a length that is in the table of long rows.
+const LONG: u16 = u16::MAX;
+
+#[derive(Debug)]
+pub struct Lengths {
+    start: u32,
+    values: Vec<u16>,
+    /// Rows and their lengths, ascending.
+    long: Vec<(u32, u32)>,
+    /// Rows that have tokens.
+    pub documents: u64,
+    pub tokens: u64,
+    /// What the impacts of these rows' postings assume. The nearer to the table's, the tighter their bounds.
+    pub average: f64,
+}
+
+impl Lengths {
+    pub fn new(start: u32, lengths: &[u32]) -> Self {
+        let documents = lengths.iter().filter(|length| **length > 0).count() as u64;
+        let tokens: u64 = lengths.iter().map(|length| u64::from(*length)).sum();
+        Self {
+            start,
+            values: lengths.iter().map(|length| (*length).min(LONG.into()) as u16).collect(),
+            long: (start..)
+                .zip(lengths.iter().copied())
+                .filter(|(_, length)| *length >= LONG.into())
+                .collect(),
+            documents,
+            tokens,
+            average: tokens.max(1) as f64 / documents.max(1) as f64,
+        }
+    }
+
+    #[inline]
+    pub fn get(&self, row: u32) -> u32 {
+        match self.values.get(row.wrapping_sub(self.start) as usize).copied().unwrap_or(0) {
+            LONG => self.long[self.long.partition_point(|(long, _)| *long < row)].1,
+            length => length.into(),
+        }
+    }
+
+    /// [`Self::get`] for each of some of its rows.
+    #[inline]
+    pub(crate) fn gather(&self, rows: &[u32], lengths: &mut [u32]) {
+        let (start, values) = (self.start, &self.values[..]);
+        match values.len().checked_sub(1).filter(|_| self.long.is_empty()) {
+            Some(last) => (lengths.iter_mut().zip(rows)).for_each(|(length, row)| {
+                *length = values[last.min(row.wrapping_sub(start) as usize)].into()
+            }),
+            None => lengths.iter_mut().zip(rows).for_each(|(length, row)| *length = self.get(*row)),
+        }
+    }
+
+    pub fn rows(&self) -> Range<u32> {
+        self.start..self.start + self.values.len() as u32
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + 2 * self.values.len() + 8 * self.long.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_rows_keep_their_exact_lengths() {
+        for values in [[3, 0, 65_534, 9], [70_000, 0, 65_535, 9]] {
+            let (lengths, mut gathered) = (Lengths::new(5, &values), [0; 4]);
+            lengths.gather(&[5, 6, 7, 8], &mut gathered);
+            assert_eq!((gathered, [5, 6, 7, 8].map(|row| lengths.get(row))), (values, values));
+            assert_eq!((lengths.get(4), lengths.get(9), lengths.documents), (0, 0, 3));
+        }
+    }
+}
