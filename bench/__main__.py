@@ -23,7 +23,10 @@ from . import (
     results,
     s3,
     search,
+    segments,
     storage,
+    unindexed,
+    vectors,
 )
 from .measure import Figure, Unusable
 from .results import Outcome
@@ -35,21 +38,31 @@ SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure | str]]] = {
     "scan": storage.scan,
     "build": indexing.build,
     "search": search.clean,
+    "facets": search.facets,
     "distributed": search.distributed,
     "deleted": search.deleted,
     "uncovered": search.uncovered,
     "refresh": indexing.refresh,
-    "join": join.run,
+    "unindexed": unindexed.run,
+    "join": join.short,
+    "join-long": join.long,
+    "join-64m": join.small_budget,
+    "vector-build": vectors.build,
+    "vector-join": vectors.indexed_join,
+    "vector-exact": vectors.exact_join,
     "core": core.run,
     "lance-spark": lance_spark.run,
     "relevance": relevance.run,
     "memory": memory.run,
     "planning": planning.run,
-    "growth": growth.run,
+    "growth": growth.text,
+    "growth-join": growth.text_join,
+    "growth-vectors": growth.vector_joins,
+    "segments": segments.run,
     "s3": s3.run,
 }
-OPTIONAL = ["memory", "planning", "growth", "s3"]
-LINUX_ONLY = ["memory", "planning", "growth"]
+LINUX_ONLY = ["memory", "planning", "growth", "growth-join", "growth-vectors", "segments"]
+OPTIONAL = [*LINUX_ONLY, "s3"]
 
 
 def arguments(cache: Path) -> argparse.Namespace:
@@ -59,23 +72,31 @@ def arguments(cache: Path) -> argparse.Namespace:
     add = parser.add_argument
     add("--only", metavar="A,B", help=f"of {', '.join(SECTIONS)}; {', '.join(OPTIONAL)} run only if named")
     add("--saved", action="store_true", help="run nothing; print and draw what earlier runs saved")
-    add("--rows", type=int, default=1_000_000, help="documents in the corpus")
+    add("--rows", type=int, default=1_000_000, help="documents in the corpus; half as many vectors")
     add("--builds", type=int, default=1, help="timed full builds on each side")
-    add("--dictd", type=Path, metavar="DIR", help="holds gcide.index and gcide.dict.dz")
+    add("--rounds", type=int, default=3, help="timed rounds of join, vector-join, vector-exact and unindexed")
+    add("--packages", type=Path, metavar="DIR", help="holds the corpus's .deb files; if None, apt-get does")
     add("--judged", type=Path, metavar="DIR", help=f"holds {', '.join(relevance.FILES)}")
-    add("--questions", type=int, default=20_000, help="queries in the join section")
-    add("--jit-seconds", type=float, default=20, help="Lucene's warm-up in the core section")
+    add("--questions", type=int, help="queries in a round of a text join; if None, one for 50 rows")
+    add("--jit-seconds", type=float, default=15, help="Lucene's warm-up in the core section")
     add("--memory-gb", type=float, default=2, help="text to index in the memory section")
     add("--fragments", type=int, default=10_000, help="fragments in the planning section")
     add(
         "--json", type=Path, metavar="FILE", help="keeps each section's latest figures; if None, in the cache"
     )
-    add("--chart", type=Path, metavar="FILE.svg", help="gets a chart of all saved ratios that have a target")
+    add(
+        "--chart",
+        type=Path,
+        metavar="FILE.svg",
+        help="gets a chart of the default sections' times that have a target",
+    )
     options = parser.parse_args()
 
     if options.saved and options.only:
         parser.error("--saved runs nothing, so leave out --only")
-    options.json = options.json or cache / f"results-{options.rows}.json"
+    options.json = options.json or cache / f"results-real-{options.rows}.json"
+    if options.questions is None:
+        options.questions = options.rows // 50
     default = [name for name in SECTIONS if name not in OPTIONAL and (name != "relevance" or options.judged)]
     options.only = [name.strip() for name in options.only.split(",")] if options.only else default
     if options.saved:
@@ -85,7 +106,8 @@ def arguments(cache: Path) -> argparse.Namespace:
     lowest = {
         "rows": 1000,
         "builds": 1,
-        "questions": 10,
+        "rounds": 1,
+        "questions": 20,
         "jit_seconds": 0,
         "memory_gb": 0.001,
         "fragments": 10,
@@ -116,6 +138,9 @@ def measure(name: str, work: Workspace) -> Outcome:
                 outcome.figures.append(item)
             else:
                 outcome.remarks.append(item)
+        # A cached property is there once a section has used it.
+        if "corpus" in vars(work):
+            outcome.remarks.insert(0, work.corpus.describe())
     except Unusable:
         raise
     except Exception:
@@ -134,7 +159,7 @@ def draw(path: Path, outcomes: dict[str, Outcome], setting: str) -> None:
     # Searches go on top.
     for name in sorted(outcomes, key=lambda name: name != "search"):
         if name not in OPTIONAL:
-            targeted = [figure for figure in outcomes[name].figures if figure.target is not None]
+            targeted = [one for one in outcomes[name].figures if one.target is not None and one.unit == "s"]
             (alone if name == "core" else in_sql).extend(targeted)
     if not in_sql and not alone:
         raise Unusable("no saved figure belongs in the chart; run the default sections first")

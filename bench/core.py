@@ -16,17 +16,18 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
-import pyarrow as pa
-
-from . import corpus, lucene
-from .measure import SCORE_TOLERANCE, Figure, Mismatch, check, race, timed
+from . import lucene
+from .measure import Figure, Mismatch, Samples, check, race, timed
+from .queries import Queries
+from .report import amount
 from .workspace import Workspace
 
 PROGRAM = "LANCET_CORE_BENCH"
 TASKS = {"count": "Count", "top10": "Top 10"}
-QUERIES = 100
-LUCENE_PASSES = 9
-PYLANCE_PASSES = 3
+KINDS = ["term", "union", "intersection", "phrase"]
+LUCENE_QUERIES = 300
+PYLANCE_QUERIES = 40
+REPEATS = 3
 WARM_UP_ROUNDS = 10
 
 
@@ -40,7 +41,8 @@ Ask = Callable[[str, str, str], Reply]
 
 
 @contextmanager
-def started(command: Sequence[str | Path]) -> Iterator[Ask]:
+def started(command: Sequence[str | Path]) -> Iterator[tuple[Ask, int]]:
+    """Also gives the process's id."""
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8") as child:
 
         def ask(task: str, kind: str, query: str) -> Reply:
@@ -52,22 +54,13 @@ def started(command: Sequence[str | Path]) -> Iterator[Ask]:
             numbers = [float(number) for number in answer.split(",") if number]
             return Reply(int(nanoseconds) / 1e9, int(answer) if task == "count" else numbers)
 
-        yield ask
+        yield ask, child.pid
 
 
-def queries(entries: pa.Array) -> dict[str, list[str]]:
-    """For each kind. With one term left after analysis, a union would only be a term again."""
-
-    def several_terms(found: Iterator[str]) -> list[str]:
-        return list(itertools.islice((text for text in found if len(set(corpus.terms(text))) > 1), QUERIES))
-
-    mixed = several_terms(corpus.questions(entries))
-    return {
-        "term": [next(filter(corpus.terms, query.split())) for query in mixed],
-        "union": mixed,
-        "intersection": mixed,
-        "phrase": several_terms(corpus.phrases(entries)),
-    }
+def draw(queries: Queries, kind: str, count: int) -> list[str]:
+    if kind == "term":
+        return queries.of(1, count)
+    return queries.phrases(count) if kind == "phrase" else queries.mixed(count)
 
 
 def warm_up(ask: Ask, kinds: dict[str, list[str]], seconds: float) -> None:
@@ -84,57 +77,69 @@ def warm_up(ask: Ask, kinds: dict[str, list[str]], seconds: float) -> None:
 def check_scores(what: str, ours: list[float], lucenes: list[float], is_phrase: bool) -> None:
     """Bounds on each document's score also hold for the scores at each rank."""
     # Lucene scores a phrase by how often it occurs, and Lance by how often each of its terms does.
-    least = 0 if is_phrase else 1 - SCORE_TOLERANCE
+    least = 0 if is_phrase else 1 - lucene.DRIFT
     if len(ours) != len(lucenes) or not all(
-        least <= theirs * lucene.FACTOR / score <= lucene.ROUNDING + SCORE_TOLERANCE
+        least <= theirs * lucene.FACTOR / score <= lucene.ROUNDING + lucene.DRIFT
         for score, theirs in zip(ours, lucenes, strict=True)
     ):
         raise Mismatch(f"{what}: we gave {ours}, and Lucene {lucenes}")
 
 
-def compare(sides: list[Ask], task: str, kind: str, asked: list[str], passes: int) -> tuple[float, float]:
-    """Each side's mean, over the queries, of a query's median time."""
-    ours, theirs = (
-        own.answers for own in race([partial(side, task, kind) for side in sides], asked, asked * passes)
-    )
-    for query, our, their in zip(itertools.cycle(asked), ours, theirs):
+def compare(pid: int, sides: list[Ask], task: str, kind: str, asked: list[str]) -> list[Samples]:
+    """The answers are replies, and have the times that count."""
+    ours, theirs = samples = race(pid, [partial(side, task, kind) for side in sides], [], asked)
+    for query, our, their in zip(asked, ours.answers, theirs.answers, strict=True):
         if task == "count":
             check(f"count of the {kind} {query!r}", our.answer, their.answer)
         else:
             check_scores(f"top 10 of the {kind} {query!r}", our.answer, their.answer, kind == "phrase")
+    return samples
 
-    def seconds(replies: list[Reply]) -> float:
-        step = len(asked)
-        return mean(median(reply.seconds for reply in replies[step + at :: step]) for at in range(step))
 
-    return seconds(ours), seconds(theirs)
+def seconds(side: Samples) -> float:
+    return float(mean(reply.seconds for reply in side.answers))
+
+
+def beside(
+    pid: int, sides: list[Ask], task: str, kind: str, asked: list[str], peer: str, target: float
+) -> Figure:
+    ours, theirs = compare(pid, sides, task, kind, asked)
+    repeats = zip(*(compare(pid, sides, task, kind, asked) for _ in range(REPEATS)), strict=True)
+    our_repeat, their_repeat = (median(map(seconds, side)) for side in repeats)
+    hits = mean(sides[0]("count", kind, query).answer for query in asked)
+    note = (
+        f"mean of {len(asked)} queries, with {hits:,.0f} hits on average; "
+        f"repeated {amount(our_repeat, 's')}, the peer's {amount(their_repeat, 's')}"
+    )
+    label = f"{TASKS[task]}, {kind}"
+    return Figure(label, seconds(ours), peer, seconds(theirs), target, note=note, peak=ours.peak)
 
 
 def run(work: Workspace) -> Iterator[Figure]:
-    kinds, pylance = queries(work.entries), work.peer
+    pylance, count = work.peer, min(LUCENE_QUERIES, work.rows // 100)
+    # These are drawn first, or the warm-up would use up the common words as single terms.
+    asked = {(task, kind): draw(work.queries, kind, count) for task, kind in itertools.product(TASKS, KINDS)}
+    others = {kind: draw(work.queries, kind, count) for kind in KINDS}
 
     def ask_pylance(_task: str, kind: str, query: str) -> Reply:
         return Reply(*timed(pylance.count, query, kind))
 
     with (
-        started([os.environ[PROGRAM], work.indexed.table.path, "body"]) as ask_core,
-        started(lucene.command(work.cache, lucene.index(work))) as ask_lucene,
+        started([os.environ[PROGRAM], work.indexed.table.path, "body"]) as (ask_core, pid),
+        started(lucene.command(work.cache, lucene.index(work))) as (ask_lucene, _),
     ):
-        notes = {}
-        for kind, asked in kinds.items():
-            # Lucene's scores are only near ours, and pylance's must be the same.
-            for query in asked:
+        sides = [ask_core, ask_lucene]
+        warm_up(ask_lucene, others, work.options.jit_seconds)
+        for task, kind in asked:
+            compare(pid, sides, task, kind, others[kind])
+        for (task, kind), queries in asked.items():
+            yield beside(pid, sides, task, kind, queries, f"Lucene {lucene.VERSION}", 1)
+
+        # Lucene's scores are only near ours, and pylance's must be the same. This also warms pylance.
+        for kind in KINDS:
+            for query in asked["top10", kind][:PYLANCE_QUERIES]:
                 scores = ask_core("top10", kind, query).answer, [hit[1] for hit in pylance.top(query, kind)]
                 check(f"top 10 of the {kind} {query!r}", *(list(enumerate(side)) for side in scores))
-            hits = mean(ask_core("count", kind, query).answer for query in asked)
-            notes[kind] = f"mean of {len(asked)} queries, with {hits:,.0f} hits on average"
-
         for kind in ("union", "intersection"):
-            ours, theirs = compare([ask_core, ask_pylance], "count", kind, kinds[kind], PYLANCE_PASSES)
-            yield Figure(f"Count, {kind}", ours, "pylance", theirs, 0.05, note=notes[kind])
-
-        warm_up(ask_lucene, kinds, work.options.jit_seconds)
-        for task, kind in itertools.product(TASKS, kinds):
-            ours, theirs = compare([ask_core, ask_lucene], task, kind, kinds[kind], LUCENE_PASSES)
-            peer = f"Lucene {lucene.VERSION}"
-            yield Figure(f"{TASKS[task]}, {kind}", ours, peer, theirs, 1.5, note=notes[kind])
+            queries = draw(work.queries, kind, PYLANCE_QUERIES)
+            yield beside(pid, [ask_core, ask_pylance], "count", kind, queries, "pylance", 0.05)

@@ -1,153 +1,119 @@
-"""Documents and queries drawn from GCIDE, a dictionary whose licence keeps it out of the repository."""
+"""Documents as Parquet files in the cache, with the columns `id`, `body` and `year`."""
 
-import base64
-import gzip
 import itertools
-import random
-import re
-import subprocess
-import tempfile
+import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
-import lance
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from . import cached
+from . import cached, real_text, words
+from .debian import Packages
+from .generated_text import Generator
 from .measure import Unusable
 
-INDEX, TEXT = "gcide.index", "gcide.dict.dz"
-INSTALLED = Path("/usr/share/dictd")
-# Pronunciations, source credits and cross-reference braces are not prose.
-MARKUP = re.compile(r"\\[^\\]{1,120}\\|\[[^][]*(?:Webster|WordNet|PJC|Century)[^][]*\]|[{}]")
-# What Lance's default tokenizer takes for a word.
-WORD = re.compile(r"[^\W_]+")
-QUERY_WORD = re.compile(r"\b[a-z]{3,}\b")
+SCHEMA = pa.schema({"id": pa.int64(), "body": pa.string(), "year": pa.int32()})
 FILES = 8
 MOST_FILE_ROWS = 125_000
-QUERIES = 60
-COMMON_WORDS = ["one who", "used make", "from which", "having form", "see also", "act state"]
+GROUP_ROWS = 32_768
+FIRST_YEAR, YEARS = 1925, 100
+# About the mean of a million real documents.
+ROW_BYTES = 450
+# Spark passes over a file whose name starts so.
+ABOUT = "_about.json"
 
 
-def locate(given: Path | None, cache: Path) -> Path:
-    unpacked = cache / "dict-gcide"
-    fetched = unpacked / INSTALLED.relative_to("/")
-    for folder in [given] if given else [INSTALLED, fetched]:
-        if (folder / INDEX).is_file() and (folder / TEXT).is_file():
-            return folder
-    advice = f"install Debian's dict-gcide, or unpack it and pass the folder of {INDEX} and {TEXT} as --dictd"
-    if given:
-        raise Unusable(f"the dictionary is not in {given}; {advice}")
-    try:
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            subprocess.run(
-                ["apt-get", "download", "dict-gcide"], cwd=scratch, check=True, capture_output=True
-            )
-            subprocess.run(["dpkg", "-x", *Path(scratch).glob("*.deb"), f"{scratch}/files"], check=True)
-            Path(scratch, "files").rename(unpacked)
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise Unusable(f"apt-get could not fetch the dictionary; run apt-get update, or {advice}") from error
-    return fetched
+def table(first: int, bodies: pa.Array) -> pa.Table:
+    years = FIRST_YEAR + np.random.default_rng(first).integers(YEARS, size=len(bodies))
+    return pa.table([np.arange(first, first + len(bodies)), bodies, years], schema=SCHEMA)
 
 
-def entries(folder: Path) -> pa.Array:
-    """An index line is a headword, then its entry's offset and length as base-64 numbers."""
-    spans: set[tuple[int, ...]] = set()
-    about_itself: set[tuple[int, ...]] = set()
-    for line in (folder / INDEX).read_bytes().splitlines():
-        word, *numbers = line.split(b"\t")
-        span = tuple(int.from_bytes(base64.b64decode(digits.rjust(8, b"A")), "big") for digits in numbers)
-        (about_itself if word.startswith(b"00-") else spans).add(span)
-    text = gzip.decompress((folder / TEXT).read_bytes()).decode("latin-1")
-    raw = (text[offset : offset + length] for offset, length in sorted(spans - about_itself))
-    return pa.array(" ".join(MARKUP.sub("", entry).split()) for entry in raw)
+def generate(generator: Generator, first: int, count: int, row_bytes: int = ROW_BYTES) -> pa.Table:
+    return table(first, generator.bodies(first, count, row_bytes))
 
 
-def documents(source: pa.Array, first: int, count: int, entries: int = 2) -> pa.Table:
-    """Each is some random entries. The first id is the seed."""
-    picks = np.random.default_rng(first).integers(len(source), size=(entries, count))
-    body = pc.binary_join_element_wise(*(source.take(pick) for pick in picks), " ")
-    return pa.table({"id": np.arange(first, first + count), "body": body})
+@dataclass(frozen=True)
+class Corpus:
+    folder: Path
+
+    def files(self) -> list[Path]:
+        return sorted(self.folder.glob("*.parquet"))
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """In the order of the ids."""
+        for path in self.files():
+            yield from pq.ParquetFile(path).iter_batches(GROUP_ROWS)
+
+    def spellings(self) -> Counter[str]:
+        return words.spellings(batch["body"] for batch in self.batches())
+
+    def bodies(self) -> pa.ChunkedArray:
+        return pa.chunked_array(batch["body"] for batch in self.batches())
+
+    def describe(self) -> str:
+        about = json.loads((self.folder / ABOUT).read_text())
+        sources = ", ".join(f"{name} {version}" for name, version in about["packages"].items())
+        return (
+            f"The corpus `{self.folder.name}` comes from {sources}. It has {about['bytes'] / 1e6:,.0f} MB "
+            f"and {about['words']:,} distinct words in lower case, {about['once'] / about['words']:.0%} of "
+            "them seen once."
+        )
 
 
-def parquet(source: pa.Array, rows: int, cache: Path) -> Path:
-    """Only two files are in memory at a time, at any size."""
+def write(folder: Path, rows: int, make: Callable[[int, int], pa.Table], threads: int) -> None:
+    """`make` takes the first id and the number of rows. Each thread holds one file at a time."""
     files = max(FILES, -(-rows // MOST_FILE_ROWS))
 
+    def write_file(part: int) -> None:
+        first, end = rows * part // files, rows * (part + 1) // files
+        pq.write_table(make(first, end - first), folder / f"{part:05}.parquet", row_group_size=GROUP_ROWS)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(write_file, range(files)))
+
+
+def write_about(corpus: Corpus, packages: dict[str, str]) -> None:
+    counts: Counter[str] = Counter()
+    for word, count in corpus.spellings().items():
+        counts[word.lower()] += count
+    about = {
+        "packages": packages,
+        "bytes": sum(pc.sum(pc.binary_length(batch["body"])).as_py() for batch in corpus.batches()),
+        "words": len(counts),
+        "once": sum(count == 1 for count in counts.values()),
+    }
+    (corpus.folder / ABOUT).write_text(json.dumps(about))
+
+
+def real(packages: Packages, rows: int) -> Corpus:
     def fill(folder: Path) -> None:
-        def write(part: int) -> None:
-            first, end = rows * part // files, rows * (part + 1) // files
-            table = documents(source, first, end - first)
-            pq.write_table(table, folder / f"{part}.parquet", row_group_size=32_768)
+        documents = real_text.documents(packages)
 
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(write, range(files)))
+        def make(first: int, count: int) -> pa.Table:
+            if len(bodies := list(itertools.islice(documents, count))) < count:
+                raise Unusable(f"the real text is too short for {rows:,} documents; lower --rows")
+            return table(first, pa.array(bodies))
 
-    return cached.folder(cache / f"gcide-{rows}", fill)
+        write(folder, rows, make, threads=1)
+        write_about(Corpus(folder), packages.used)
 
-
-def batches(folder: Path) -> Iterator[pa.RecordBatch]:
-    """The corpus in the order of its ids."""
-    for path in sorted(folder.glob("*.parquet"), key=lambda path: int(path.stem)):
-        yield from pq.ParquetFile(path).iter_batches()
+    return Corpus(cached.folder(packages.cache / f"real-{rows}", fill))
 
 
-def terms(text: str) -> list[str]:
-    return [token.text for token in lance.tokenize(text)]
+def generator(packages: Packages) -> Generator:
+    return Generator(real_text.dictionary(packages, "dict-gcide"))
 
 
-def findable(query: str) -> str:
-    """Without the words that Lance's analyser loses, such as `owned`: Lancet refuses them."""
+def generated(packages: Packages, rows: int) -> Corpus:
+    def fill(folder: Path) -> None:
+        source = generator(packages)
+        write(folder, rows, lambda first, count: generate(source, first, count), threads=2)
+        write_about(Corpus(folder), packages.used)
 
-    def is_lost(word: str) -> bool:
-        return not terms(word) and bool(lance.tokenize(word, stem=False, max_token_length=None))
-
-    return WORD.sub(lambda word: "" if is_lost(word[0]) else word[0], query)
-
-
-def neighbours(source: pa.Array, rng: random.Random, length: int, word: re.Pattern[str]) -> str | None:
-    """Words in a row from a random entry, unless it is too short."""
-    words = word.findall(source[rng.randrange(len(source))].as_py())
-    if len(words) < length:
-        return None
-    start = rng.randrange(len(words) - length + 1)
-    return " ".join(words[start : start + length])
-
-
-def queries(source: pa.Array) -> list[str]:
-    """Mostly two or three neighbouring words, with a few long queries and very common words."""
-    rng, found = random.Random(0), list(COMMON_WORDS)
-    while len(found) < QUERIES:
-        length = 10 if len(found) % 10 == 0 else rng.choice([2, 3])
-        if query := neighbours(source, rng, length, QUERY_WORD):
-            found.append(findable(query))
-    return found
-
-
-def questions(source: pa.Array) -> Iterator[str]:
-    """The mix of `queries` without end. No two have the same terms, so no cache of results could help."""
-    rng, seen = random.Random(1), {frozenset[str]()}
-    counts = Counter(word for entry in source[::10].to_pylist() for word in QUERY_WORD.findall(entry))
-    common = [word for word, _ in counts.most_common(150)]
-    for turn in itertools.cycle(range(10)):
-        length, query = 10 if turn == 0 else rng.choice([2, 3]), None
-        while not query:
-            query = (
-                " ".join(rng.sample(common, 2)) if turn == 5 else neighbours(source, rng, length, QUERY_WORD)
-            )
-        if (key := frozenset(terms(query))) not in seen:
-            seen.add(key)
-            yield findable(query)
-
-
-def phrases(source: pa.Array) -> Iterator[str]:
-    """Two or three words with none left out between them, so that an entry has the phrase."""
-    rng = random.Random(2)
-    while True:
-        if phrase := neighbours(source, rng, rng.choice([2, 3]), WORD):
-            yield phrase
+    return Corpus(cached.folder(packages.cache / f"generated-{rows}", fill))

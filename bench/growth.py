@@ -1,139 +1,139 @@
-"""Time and peak memory at ten times the rows, and with more segments. Each heavy step runs once."""
+"""Time and peak memory at one and at ten times the rows. Each heavy step runs once, in a new JVM."""
 
-import re
-import shutil
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
-from . import corpus, engines, memory
+import numpy as np
+import pyarrow as pa
+
+from . import budget, corpus, embeddings, engines, join, vectors
+from .corpus import Corpus
+from .embeddings import Embeddings
 from .engines import Lancet, Pylance
-from .measure import Figure, Samples, check, race, timed
-from .report import amount
-from .search import KINDS, first_run
-from .storage import read_all
+from .measure import Cost, Figure, Ranking, check, check_overlap
+from .queries import Queries
+from .search import JOB, KINDS, TIMED, check_answers, searched, trivial_job
 from .workspace import WARM_UP_ROWS, Workspace
 
 TIMES = 10
-SEGMENTS = [1, 16, 128]
-# A heap that is all resident from the start cannot pass for growth.
-SETTINGS = memory.SETTINGS | {"spark.driver.extraJavaOptions": f"-Xms{memory.HEAP_MIB}m -XX:+AlwaysPreTouch"}
-LIMITS = f"a budget of {memory.BUDGET_MIB} MiB and a heap of {memory.HEAP_MIB} MiB"
+# pylance is slow on the larger tables, so it answers only this many of a step's queries.
+CHECKS = 3
+VECTOR_QUERIES = 200
 
 
-class Cost(NamedTuple):
-    seconds: float
-    peak_bytes: int
+class Steps(NamedTuple):
+    rows: int
+    # The peak of Spark alone in the JVM that ran them.
+    alone: int
+    costs: dict[str, Cost]
 
 
-def cost(pid: int, step: Callable[[], object]) -> Cost:
-    # This brings the process's peak down to what it holds now.
-    Path(f"/proc/{pid}/clear_refs").write_text("5")
-    return Cost(timed(step)[0], memory.peak_resident_bytes(pid))
+class Size(NamedTuple):
+    source: Corpus
+    table: Lancet
+    steps: Steps
 
 
-def write_scan_build(
-    folder: Path, source: Path, path: Path, warm_up_rows: int
-) -> tuple[int, dict[str, Cost]]:
-    """First the peak memory of Spark alone, as it scans the source."""
-    with engines.start(folder, SETTINGS) as spark:
-        pid, rows = engines.jvm_pid(spark), spark.read.parquet(str(source))
-        small, table = Lancet.at(spark, folder / "small.lance"), Lancet.at(spark, path)
-        rows.createOrReplaceTempView("source")
-        alone = cost(pid, lambda: read_all(spark, "source")).peak_bytes
-        rows.where(f"id < {warm_up_rows}").write.format("lance").save(str(small.path))
+def figures(few: Steps, many: Steps) -> Iterator[Figure]:
+    for step, cost in many.costs.items():
+        label = f"{step}, {many.rows:,} rows"
+        yield from budget.compared(label, cost, f"ourselves on {few.rows:,} rows", few.costs[step])
+        yield budget.share(label, cost.peak, many.alone)
+
+
+def write_scan_build(work: Workspace, rows: int) -> Size:
+    source, table = corpus.generated(work.packages, rows), Lancet.at(work.spark, work.new_path())
+    small = Lancet.at(work.spark, work.new_path())
+    with budget.metered(work, source.folder) as meter:
+        meter.jvm.run(small.write, corpus.generated(work.packages, min(WARM_UP_ROWS, work.rows)).folder)
         for _ in range(3):
-            read_all(spark, small.name)
-        return alone, {
-            "Write": cost(pid, lambda: rows.write.format("lance").save(str(path))),
-            "Scan of all text": cost(pid, lambda: read_all(spark, table.name)),
-            "Full-text build with positions": cost(pid, table.build),
+            meter.jvm.run(small.scan)
+        costs = {
+            "Write": meter.cost(table.write, source.folder),
+            "Scan of all text": (scan := meter.cost(table.scan)),
+            "Full-text build with positions": meter.cost(table.build),
         }
+    check("rows and bytes", scan.answer, budget.scan_parquet(source.folder))
+    check("rows left uncovered", table.describe_index()["num_unindexed_rows"], 0)
+    return Size(source, table, Steps(rows, meter.alone, costs))
 
 
-def build(folder: Path, path: Path, segments: int) -> Cost:
-    with engines.start(folder, SETTINGS) as spark:
-        table = Lancet.at(spark, path)
-        spark.table(table.name).limit(1).collect()
-        return cost(engines.jvm_pid(spark), lambda: table.build(f"num_segments = {segments}"))
+@cache
+def text_tables(work: Workspace) -> tuple[Size, Size, Queries]:
+    """Both are generated, so that they differ only in size. The queries come from the smaller."""
+    few, many = (write_scan_build(work, rows) for rows in (work.rows, work.rows * TIMES))
+    return few, many, Queries(few.source.bodies())
 
 
-def costs(label: str, ours: Cost, peer: str, theirs: Cost) -> Iterator[Figure]:
-    yield Figure(label, ours.seconds, peer, theirs.seconds)
-    yield Figure(f"{label}: peak memory", ours.peak_bytes, peer, theirs.peak_bytes, unit="B", note=LIMITS)
-
-
-def searches(work: Workspace, method: str, tables: list[Lancet]) -> list[Samples]:
-    return race([getattr(table, method) for table in tables], work.queries, work.queries)
-
-
-def route(work: Workspace, table: Lancet) -> str:
-    """A larger index may leave the driver, and then a search pays for Spark's jobs."""
-    [[plan]] = work.spark.sql(f"EXPLAIN {table.top_statement(work.queries[0])}").collect()
-    return str(re.findall(r"route: (\w+)", plan)[0])
-
-
-def more_rows(work: Workspace) -> Iterator[Figure]:
-    sources = [corpus.parquet(work.entries, rows, work.cache) for rows in (work.rows, work.rows * TIMES)]
-    paths, warm_up_rows = [work.new_path() for _ in sources], min(WARM_UP_ROWS, work.rows // 10)
-    (_, few), (alone, many) = (
-        memory.apart(write_scan_build, work.new_path(""), source, path, warm_up_rows)
-        for source, path in zip(sources, paths, strict=True)
-    )
-    tables = [Lancet.at(work.spark, path) for path in paths]
-    for source, table in zip(sources, tables, strict=True):
-        work.spark.read.parquet(str(source)).createOrReplaceTempView("source")
-        check("rows and bytes", read_all(work.spark, table.name), read_all(work.spark, "source"))
-        check("rows left uncovered", table.describe_index()["num_unindexed_rows"], 0)
-    label, peer = f", {work.rows * TIMES:,} rows", f"ourselves on {work.rows:,} rows"
-    for step in many:
-        yield from costs(step + label, many[step], peer, few[step])
-        added, note = many[step].peak_bytes - alone, f"Spark's scan of Parquet peaks at {amount(alone, 'B')}"
-        yield Figure(
-            f"{step}{label}: memory added to Spark's",
-            added,
-            "the budget",
-            memory.BUDGET_MIB << 20,
-            1,
-            "B",
-            note,
-        )
-
-    routes = f"route {route(work, tables[1])}, the peer's {route(work, tables[0])}"
-    readers = [Pylance(path) for path in paths]
+def text(work: Workspace) -> Iterator[Figure | str]:
+    few, many, queries = text_tables(work)
+    yield from figures(few.steps, many.steps)
+    readers = [Pylance(size.table.path) for size in (many, few)]
     for kind, method in KINDS.items():
-        theirs, ours = samples = searches(work, method, tables)
-        for own, reader in zip(samples, readers, strict=True):
-            for query, answer in list(zip(work.queries, own.answers, strict=False))[::20]:
-                check(f"{method} of {query!r}", answer, getattr(reader, method)(query))
-        target = TIMES if method == "top" else None
-        yield Figure(
-            kind + label, ours.median, peer, theirs.median, target, note=f"{first_run(ours)}; {routes}"
+        sides = [getattr(many.table, method), getattr(few.table, method), trivial_job(work)]
+        asked, (ours, theirs, job), note = searched(work, queries, sides)
+        for own, reader in zip([ours, theirs], readers, strict=True):
+            check_answers(method, asked, own, reader, step=TIMED // CHECKS)
+        label, is_top, route = (
+            f"{kind}, {many.steps.rows:,} rows",
+            method == "top",
+            many.table.route(asked[0]),
         )
-    for path in paths:
-        shutil.rmtree(path)
+        peer, target = f"ourselves on {work.rows:,} rows", TIMES if is_top else None
+        yield Figure(label, ours.median, peer, theirs.median, target, note=note, peak=ours.peak)
+        note = f"default settings; route {route}"
+        yield Figure(label, ours.median, JOB, job.median, 1 if is_top else None, note=note, peak=ours.peak)
+    for size in few, many:
+        yield f"{size.source.describe()} {size.table.index_remark()}"
 
 
-def more_segments(work: Workspace) -> Iterator[Figure]:
-    source = work.load(work.parquet, max_row_per_file=str(work.rows // max(SEGMENTS)))
-    tables = [source.copy(work.new_path()) for _ in SEGMENTS]
-    builds = []
-    for table, segments in zip(tables, SEGMENTS, strict=True):
-        builds.append(memory.apart(build, work.new_path(""), table.path, segments))
-        check("segments", table.describe_index()["num_segments"], segments)
-    peer = "ourselves on one segment"
-    for segments, built in zip(SEGMENTS[1:], builds[1:], strict=True):
-        yield from costs(f"Full-text build without positions, {segments} segments", built, peer, builds[0])
-
-    for kind, method in KINDS.items():
-        theirs, *others = searches(work, method, tables)
-        for segments, table, ours in zip(SEGMENTS[1:], tables[1:], others, strict=True):
-            for query, our, their in zip(work.queries * 2, ours.answers, theirs.answers, strict=True):
-                check(f"{method} of {query!r} on {segments} segments", our, their)
-            note = f"{first_run(ours)}; route {route(work, table)}"
-            yield Figure(f"{kind}, {segments} segments", ours.median, peer, theirs.median, note=note)
+def tops(table: Lancet, queries: list[str]) -> list[Ranking]:
+    return [table.top(query) for query in queries]
 
 
-def run(work: Workspace) -> Iterator[Figure]:
-    yield from more_rows(work)
-    yield from more_segments(work)
+def search_and_join(work: Workspace, size: Size, singles: list[str], joined: list[str]) -> Steps:
+    folder, reader = work.questions(pa.array(joined)), Pylance(size.table.path)
+    with budget.metered(work, size.source.folder) as meter:
+        meter.jvm.run(engines.view, folder.name, folder)
+        searches = meter.cost(tops, size.table, singles)
+        the_join = meter.cost(size.table.join, "body", folder.name)
+    join.check_sample(dict(enumerate(searches.answer)), singles, reader, CHECKS)
+    join.check_sample(join.rankings(the_join.answer), joined, reader, CHECKS)
+    costs = {
+        f"{len(singles)} searches": searches,
+        f"SEARCH_JOIN, {len(joined):,} queries of 3 words": the_join,
+    }
+    return Steps(size.steps.rows, meter.alone, costs)
+
+
+def text_join(work: Workspace) -> Iterator[Figure]:
+    few, many, queries = text_tables(work)
+    singles, joined = queries.mixed(TIMED), queries.of(3, work.options.questions // 4)
+    yield from figures(*(search_and_join(work, size, singles, joined) for size in (few, many)))
+
+
+def build_and_joins(work: Workspace, rows: int, queries: np.ndarray) -> Steps:
+    table, folder = vectors.new_table(work, Embeddings(rows)), work.questions(embeddings.column(queries))
+    lists, probes = work.embeddings.lists, work.embeddings.probes
+    with budget.metered(work, work.corpus.folder) as meter:
+        meter.jvm.run(engines.view, folder.name, folder)
+        build = meter.cost(table.build_ivf, lists)
+        indexed = meter.cost(table.join, "vector", folder.name, f"nprobes={probes}")
+        exact = meter.cost(table.join, "vector", folder.name, "bypass_vector_index=true")
+    near, true = (vectors.neighbours(cost.answer, len(queries)) for cost in (indexed, exact))
+    check_overlap("true neighbours", vectors.recall(near.ids, true.ids), vectors.LEAST_RECALL)
+    reader = Pylance(table.path)
+    expected = np.array([reader.exact_distances(query) for query in queries[:CHECKS]])
+    vectors.check_distances("distances at each rank", true.distances[:CHECKS], expected)
+    costs = {
+        f"`ivf_flat` build, {lists} lists": build,
+        f"Vector join, `ivf_flat`, {len(queries)} queries": indexed,
+        f"Exact vector join, {len(queries)} queries": exact,
+    }
+    return Steps(rows, meter.alone, costs)
+
+
+def vector_joins(work: Workspace) -> Iterator[Figure]:
+    rows, [queries] = work.embeddings.rows, vectors.draw_queries("growth", [VECTOR_QUERIES])
+    yield from figures(*(build_and_joins(work, size, queries) for size in (rows, rows * TIMES)))

@@ -3,33 +3,51 @@
 from collections.abc import Iterator
 from statistics import median
 
+from . import tantivy_peer
 from .engines import Lancet, Pylance
-from .measure import Figure, check, race, timed
+from .measure import Figure, check, cost, race, timed
+from .report import amount
+from .tantivy_peer import Tantivy
 from .workspace import Workspace
 
 REFRESHES = 3
+CHECKS = 20
 
 
-def check_searches(work: Workspace, ours: Lancet, theirs: Lancet | Pylance) -> None:
-    for query in work.queries[::6]:
-        check(f"top 10 of {query!r}", ours.top(query), theirs.top(query))
-        check(f"count of {query!r}", ours.count(query), theirs.count(query))
+def check_searches(
+    work: Workspace, ours: Lancet, ranker: Lancet | Pylance, counter: Lancet | Tantivy
+) -> None:
+    for query in work.queries.mixed(CHECKS):
+        check(f"top 10 of {query!r}", ours.top(query), ranker.top(query))
+        check(f"count of {query!r}", ours.count(query), counter.count(query))
 
 
-def build(work: Workspace) -> Iterator[Figure]:
-    (table, our_first), (peer, their_first) = work.indexed, work.pylance
-    ours, theirs = [our_first], [their_first]
-    for _ in range(work.options.builds - 1):
-        ours.append(timed(table.build)[0])
-        theirs.append(timed(peer.build)[0])
-    check_searches(work, table, peer)
-    note = f"builds timed: {len(ours)}"
-    yield Figure("Full-text build with positions", median(ours), "pylance", median(theirs), 0.6, note=note)
+def build(work: Workspace) -> Iterator[Figure | str]:
+    stop, (table, seconds, peak) = tantivy_peer.stop_words(work.corpus), work.indexed
+    ours, theirs, feeding = [seconds], [], []
+    for turn in range(work.options.builds):
+        if turn:
+            ours.append(cost(work.pid, table.copy(work.new_path()).build).seconds)
+        seconds, in_python = timed(tantivy_peer.build, work.corpus, stop, folder := work.new_path(""))
+        theirs.append(seconds)
+        feeding.append(in_python)
+    peer = Tantivy(folder)
+    check_searches(work, table, work.peer, peer)
+    size = sum(path.stat().st_size for path in folder.iterdir())
+    note = (
+        f"builds timed: {len(ours)}; reading Parquet and feeding the peer took Python "
+        f"{amount(median(feeding), 's')} of CPU time; the peer's index has {size / 1e6:,.0f} MB in "
+        f"{peer.searcher.num_segments} segments"
+    )
+    label = "Full-text build with positions"
+    yield Figure(label, median(ours), tantivy_peer.NAME, median(theirs), 0.35, note=note, peak=peak)
+    yield table.index_remark()
 
 
 def refresh(work: Workspace) -> Iterator[Figure]:
     first, *copies = [work.appended.copy(work.new_path()) for _ in range(REFRESHES + 1)]
-    [ours] = race([Lancet.refresh], [first], copies)
+    [ours] = race(work.pid, [Lancet.refresh], [first], copies)
     check("rows left uncovered", copies[-1].describe_index()["num_unindexed_rows"], 0)
-    check_searches(work, copies[-1], work.appended)
-    yield Figure("Refresh after a 1% append", ours.median, "our full build", work.indexed.seconds, 0.05)
+    check_searches(work, copies[-1], work.appended, work.appended)
+    label = "Refresh after a 1% append"
+    yield Figure(label, ours.median, "our full build", work.indexed.seconds, 0.05, peak=ours.peak)

@@ -1,64 +1,101 @@
-"""SEARCH_JOIN on many different queries, beside pylance in a loop over a sample of them."""
+"""SEARCH_JOIN on text, beside Tantivy. Every round has queries of its own."""
 
-import itertools
-import random
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from statistics import mean
+from typing import Any
 
+import pandas as pd
 import pyarrow as pa
-from pyspark.sql import Row
 
-from . import corpus
-from .engines import literal
-from .measure import Figure, Ranking, check, race
+from . import engines, other_jvm, tantivy_peer
+from .engines import Pylance
+from .measure import Figure, Ranking, check, check_overlap, race
 from .report import amount
-from .workspace import Workspace
+from .workspace import SETTINGS, Workspace
 
-SAMPLE = 1000
-ROUNDS = 3
+# Tantivy runs one long query in this many.
+LONG_STEP = 20
+# Of each round, the queries whose answers are held against pylance's ranks and Tantivy's counts.
+CHECKS = 30
+# Tantivy rounds lengths, and breaks ties in another order.
+LEAST_OVERLAP = 0.8
 
 
-def rankings(rows: list[Row]) -> dict[int, Ranking]:
+def rankings(rows: pd.DataFrame) -> dict[int, Ranking]:
     found: dict[int, Ranking] = defaultdict(list)
-    for question, _, key, score in sorted((row[0], row[3], row[1], row[2]) for row in rows):
+    for question, _, key, score in sorted(rows.itertuples(index=False, name=None)):
         found[question].append((key, score))
     return found
 
 
-def run(work: Workspace) -> Iterator[Figure]:
-    questions = list(itertools.islice(corpus.questions(work.entries), work.options.questions))
-    sample = random.Random(0).sample(range(len(questions)), min(SAMPLE, len(questions)))
-    # A file for each task slot.
-    frame, path = work.frame(pa.table({"id": range(len(questions)), "text": questions})), work.new_path("")
-    frame.repartition(2).write.parquet(str(path))
-    work.spark.read.parquet(str(path)).createOrReplaceTempView("questions")
-    statement = (
-        "SELECT _query.id AS question, id, _score, _rank "
-        f"FROM SEARCH_JOIN({literal(work.indexed.table.name)}, 'body', 'questions', 'text', 10)"
-    )
-    pylance = work.peer
+def check_sample(found: dict[int, Ranking], queries: list[str], peer: Pylance, count: int) -> None:
+    check("queries with an answer", len(found), len(queries))
+    for number in range(0, len(queries), max(1, len(queries) // count)):
+        check(f"top 10 of {queries[number]!r}", found[number], peer.top(queries[number]))
 
-    def join(_turn: int) -> list[Row]:
-        return work.spark.sql(statement).collect()
 
-    def loop(_turn: int) -> list[Ranking]:
-        return [pylance.top(questions[number]) for number in sample]
+def overlap(found: dict[int, Ranking], tops: list[Ranking], step: int) -> float:
+    pairs = [(dict(found[number * step]), dict(top)) for number, top in enumerate(tops)]
+    check("rows found", sum(len(ours) for ours, _ in pairs), sum(len(theirs) for _, theirs in pairs))
+    return mean(len(ours.keys() & theirs.keys()) / len(theirs) for ours, theirs in pairs)
 
-    ours, theirs = race([join, loop], [0], range(ROUNDS))
-    for rows, tops in zip(ours.answers, theirs.answers, strict=True):
-        found = rankings(rows)
-        for number, top in zip(sample, tops, strict=True):
-            check(f"top 10 of {questions[number]!r}", found[number], top)
+
+def here(step: Callable[..., Any], *args: Any) -> Any:
+    return step(*args)
+
+
+def compare(
+    work: Workspace,
+    label: str,
+    target: float,
+    length: int,
+    rounds: int,
+    step: int = 1,
+    jvm: other_jvm.Jvm | None = None,
+) -> Figure:
+    """Tantivy runs every `step`th query, and its time is scaled up to all of them."""
+    table, count, pylance = work.indexed.table, work.options.questions, work.peer
+    run, pid = (jvm.run, jvm.pid) if jvm else (here, work.pid)
+    # A smaller round warms both sides.
+    asked = [work.queries.of(length, size) for size in [count // 10, *[count] * rounds]]
+    folders = [work.questions(pa.array(queries)) for queries in asked]
+    for folder in folders:
+        run(engines.view, folder.name, folder)
+
+    with tantivy_peer.searchers(work.tantivy) as searchers:
+        sides = [
+            lambda turn: run(table.join, "body", folders[turn].name),
+            lambda turn: searchers.tops(asked[turn][::step]),
+        ]
+        ours, theirs = race(pid, sides, [0], range(1, rounds + 1))
+
+    shares, tantivy = [], tantivy_peer.Tantivy(work.tantivy)
+    for queries, rows, tops in zip(asked[1:], ours.answers, theirs.answers, strict=True):
+        check_sample(found := rankings(rows), queries, pylance, CHECKS)
+        shares.append(overlap(found, tops, step))
+        check_overlap("top 10", shares[-1], LEAST_OVERLAP)
+    for query in asked[-1][:CHECKS]:
+        check(f"count of {query!r}", table.count(query), tantivy.count(query))
+    sample = len(theirs.answers[0])
     note = (
-        f"{len(questions):,} queries, of which pylance ran {len(sample):,}; first run "
-        f"{amount(ours.warm_up[0] / len(questions), 's')}, "
-        f"the peer's {amount(theirs.warm_up[0] / len(sample), 's')}"
+        f"{amount(ours.median / count, 's')} a query; rounds timed: {rounds}; the peer ran {sample:,} "
+        f"queries of each, and its top 10 has {mean(shares):.0%} of ours"
     )
-    yield Figure(
-        "SEARCH_JOIN, k = 10, per query",
-        ours.median / len(questions),
-        "pylance",
-        theirs.median / len(sample),
-        0.2,
-        note=note,
-    )
+    label = f"SEARCH_JOIN, {count:,} queries of {length} words{label}"
+    scaled = theirs.median * count / sample
+    return Figure(label, ours.median, tantivy_peer.NAME, scaled, target, note=note, peak=ours.peak)
+
+
+def short(work: Workspace) -> Iterator[Figure | str]:
+    yield compare(work, "", 0.15, length=3, rounds=work.options.rounds)
+    yield work.indexed.table.index_remark()
+
+
+def long(work: Workspace) -> Iterator[Figure]:
+    yield compare(work, "", 0.2, length=60, rounds=1, step=LONG_STEP)
+
+
+def small_budget(work: Workspace) -> Iterator[Figure]:
+    with other_jvm.started(work.new_path(""), SETTINGS | {"spark.lancet.memory": "64m"}) as jvm:
+        yield compare(work, ", 64 MiB", 0.5, length=3, rounds=1, jvm=jvm)

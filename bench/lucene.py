@@ -5,9 +5,10 @@ import subprocess
 from pathlib import Path
 
 import lance
-import pyarrow as pa
 
-from . import cached, corpus
+from . import cached
+from .corpus import Corpus
+from .words import WORD
 from .workspace import Workspace
 
 VERSION = "9.12.3"
@@ -16,6 +17,8 @@ SOURCE = Path(__file__).with_name("LuceneSearch.java")
 FACTOR = 2.2
 # Lucene rounds a length down to four bits, which raises a score by this factor at most.
 ROUNDING = 9 / 8
+# It also leaves rows without a term out of its statistics, which moves every score a little.
+DRIFT = 1e-3
 
 
 def command(cache: Path, index: Path) -> list[str | Path]:
@@ -26,22 +29,24 @@ def command(cache: Path, index: Path) -> list[str | Path]:
     return [java, "-Xmx2g", "-XX:+UseParallelGC", "-cp", jars, SOURCE, index, "body"]
 
 
-def vocabulary(entries: pa.Array) -> str:
+def vocabulary(corpus: Corpus) -> str:
     """Each word and its term. Lucene's own stemmer and stop words are not quite Lance's."""
-    texts = [*entries.to_pylist(), *corpus.COMMON_WORDS]
+    # Queries are in lower case.
+    spellings = {form for word in corpus.spellings() for form in (word, word.lower()) if WORD.fullmatch(form)}
     # Positions count from the first word that is kept.
-    words = ["first", *sorted({word for text in texts for word in corpus.WORD.findall(text)})]
+    words = ["first", *sorted(spellings)]
     return "".join(f"{words[token.position]}\t{token.text}\n" for token in lance.tokenize(" ".join(words)))
 
 
 def index(work: Workspace) -> Path:
     def build(folder: Path) -> None:
-        (folder / "vocabulary.tsv").write_text(vocabulary(work.entries), "utf-8")
+        (folder / "vocabulary.tsv").write_text(vocabulary(work.corpus), "utf-8")
         with subprocess.Popen([*command(work.cache, folder), "build"], stdin=subprocess.PIPE) as java:
             assert java.stdin
-            for batch in corpus.batches(work.corpus_folder):
+            for batch in work.corpus.batches():
                 java.stdin.write("".join(f"{body}\n" for body in batch["body"].to_pylist()).encode())
         if java.returncode:
             raise subprocess.CalledProcessError(java.returncode, java.args)
 
-    return cached.folder(work.cache / f"lucene-{VERSION}-lance-{lance.__version__}-{work.rows}", build)
+    name = f"lucene-{VERSION}-lance-{lance.__version__}-{work.corpus.folder.name}"
+    return cached.folder(work.cache / name, build)

@@ -11,8 +11,9 @@ import lance
 from pyspark.sql import SparkSession
 
 from . import corpus
-from .engines import Lancet, jvm_pid
+from .engines import Lancet
 from .measure import Figure, check
+from .queries import Queries
 from .workspace import Workspace
 
 FEW = 10
@@ -51,8 +52,9 @@ def until_its_job(spark: SparkSession, action: Callable[[], object]) -> Iterator
 
 
 def run(work: Workspace) -> Iterator[Figure]:
-    spark, query, fragments = work.spark, work.queries[0], work.options.fragments
-    pid, rows = jvm_pid(spark), corpus.documents(work.entries, 0, fragments * FRAGMENT_ROWS)
+    spark, pid, fragments = work.spark, work.pid, work.options.fragments
+    rows = corpus.generate(work.generator, 0, fragments * FRAGMENT_ROWS)
+    [query] = Queries(rows["body"]).of(3, 1)
 
     def create(count: int) -> Lancet:
         dataset = lance.write_dataset(rows, path := work.new_path(), max_rows_per_file=rows.num_rows // count)

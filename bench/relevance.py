@@ -9,9 +9,9 @@ from statistics import mean
 
 import pyarrow as pa
 
-from .corpus import findable
 from .engines import Pylance
 from .measure import Figure, Ranking, Unusable, check
+from .words import findable
 from .workspace import Workspace
 
 FILES = ["docs.jsonl", "queries.jsonl", "qrels.tsv"]

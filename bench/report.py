@@ -11,7 +11,18 @@ import pyspark
 from .measure import Figure
 from .results import Outcome
 
-HEADER = ["Section", "Work", "Ours", "Peer", "Peer's", "Ratio", "Target", "Result", "Notes"]
+HEADER = [
+    "Section",
+    "Work",
+    "Ours",
+    "Our peak memory",
+    "Peer",
+    "Peer's",
+    "Ratio",
+    "Target",
+    "Result",
+    "Notes",
+]
 RESULTS = {True: "met", False: "missed", None: ""}
 
 
@@ -22,7 +33,7 @@ def amount(value: float, unit: str) -> str:
         return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.1f} ms"
     if unit == "B":
         return f"{value / 2**20:,.0f} MiB" if value >= 10 << 20 else f"{value / 2**10:,.0f} KiB"
-    return f"{value:.3f}"
+    return f"{value:g} {unit}" if unit else f"{value:.3f}"
 
 
 def ratio(figure: Figure) -> str:
@@ -42,13 +53,15 @@ def setting(rows: int) -> str:
 
 
 def cells(figure: Figure) -> list[str]:
+    bound = "at least" if figure.higher_is_better else "at most"
     return [
         figure.work,
         amount(figure.ours, figure.unit),
+        amount(figure.peak, "B") if figure.peak else "",
         figure.peer,
         amount(figure.theirs, figure.unit),
         ratio(figure),
-        "" if figure.target is None else f"at most {figure.target:g}",
+        "" if figure.target is None else f"{bound} {figure.target:g}",
         RESULTS[figure.met],
         figure.note,
     ]
@@ -58,6 +71,6 @@ def markdown(outcomes: dict[str, Outcome]) -> str:
     """Each row names its section, and the last lines say when each section ran."""
     rows = [[name, *cells(figure)] for name, outcome in outcomes.items() for figure in outcome.figures]
     table = "\n".join(f"| {' | '.join(row)} |" for row in [HEADER, ["---"] * len(HEADER), *rows])
-    remarks = [remark for outcome in outcomes.values() for remark in outcome.remarks]
+    remarks = dict.fromkeys(remark for outcome in outcomes.values() for remark in outcome.remarks)
     runs = [f"- {name}: {one.started}{', failed' if one.failed else ''}" for name, one in outcomes.items()]
     return "\n\n".join([table, *remarks, "\n".join(runs)])

@@ -1,4 +1,4 @@
-"""Cold and warm searches of four segments through a slow S3 server, beside the same files on disk."""
+"""First and later searches of four segments through a slow S3 server, beside the same files on disk."""
 
 import itertools
 import uuid
@@ -8,7 +8,7 @@ from statistics import median
 import launch
 
 from .engines import Lancet
-from .measure import Figure, check, timed
+from .measure import Figure, check, cost, timed
 from .report import amount
 from .s3_server import Server, Traffic, serving
 from .search import KINDS, routed
@@ -16,7 +16,11 @@ from .workspace import Workspace
 
 DELAY_SECONDS = 0.02
 CATALOG = "remote"
-STATES = ["cold", "warm"]
+TABLES = 10
+FIRST, NEW, AGAIN = "first query", "a new query after it", "that query again"
+# The most that a top 10 may ask of the store.
+MOST_REQUESTS = {FIRST: 45, NEW: 20}
+MOST_BYTES = {FIRST: 4 << 20}
 
 
 def connect(work: Workspace, server: Server) -> None:
@@ -52,27 +56,39 @@ def describe(traffic: list[Traffic]) -> str:
     )
 
 
+def limits(label: str, state: str, traffic: list[Traffic]) -> Iterator[Figure]:
+    for name, unit, most in [("requests", "requests", MOST_REQUESTS), ("bytes", "B", MOST_BYTES)]:
+        if state in most:
+            values = [getattr(one, name) for one in traffic]
+            note = f"median of {len(values)} queries of 3 words; the most was {amount(max(values), unit)}"
+            yield Figure(f"{label}: {name}", median(values), "the limit", most[state], 1, unit, note)
+
+
 def compare(work: Workspace, server: Server, source: Lancet, kind: str, route: str) -> Iterator[Figure]:
-    """Cold is the first query on a table that no cache knows, and warm is that query again."""
+    """Each round has a table that no cache knows."""
     method = KINDS[kind]
-    runs: dict[str, list[tuple[float, float, Traffic]]] = {state: [] for state in STATES}
-    for query in work.queries[::6]:
+    runs: dict[str, list[tuple[float, float, int, Traffic]]] = {FIRST: [], NEW: [], AGAIN: []}
+    for _ in range(TABLES):
         uri = f"s3://b{uuid.uuid4().hex}/{source.path.name}"
         remote, local = Lancet(work.spark, f"{CATALOG}.`{uri}`", source.path), source.copy(work.new_path())
-        for state in STATES:
+        first, new = work.queries.of(3, 2)
+        for state, query in zip(runs, [first, new, new], strict=True):
             server.take_traffic()
-            ours, answer = timed(getattr(remote, method), query)
+            ours, peak, answer = cost(work.pid, getattr(remote, method), query)
             traffic = server.take_traffic()
             theirs, expected = timed(getattr(local, method), query)
             check(f"{method} of {query!r}", answer, expected)
-            if state == "cold":
-                check("segments that a cold search opened", len(index_opens(traffic)), 4)
-            runs[state].append((ours, theirs, traffic))
-    for state in STATES:
-        # The first query warms the JVM.
-        our_times, their_times, traffics = zip(*runs[state][1:], strict=True)
+            if state == FIRST:
+                check("segments that a first search read", len(index_opens(traffic)), 4)
+            runs[state].append((ours, theirs, peak, traffic))
+    for state, rounds in runs.items():
+        # The first round warms the JVM.
+        our_times, their_times, peaks, traffics = zip(*rounds[1:], strict=True)
         label, note = f"{kind} on S3, {state}, route {route}", describe(list(traffics))
-        yield Figure(label, median(our_times), "ourselves on local disk", median(their_times), note=note)
+        peer = "ourselves on local disk"
+        yield Figure(label, median(our_times), peer, median(their_times), note=note, peak=max(peaks))
+        if method == "top":
+            yield from limits(label, state, list(traffics))
 
 
 def run(work: Workspace) -> Iterator[Figure]:

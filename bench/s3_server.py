@@ -19,7 +19,7 @@ class Traffic:
     requests: int = 0
     bytes: int = 0
     most_in_flight: int = 0
-    # By key, the reads of its last byte. Opening a Lance file reads the footer, and nothing else does.
+    # For each key read, the reads of its last byte. Only opening a Lance file reads its footer.
     opens: Counter[str] = field(default_factory=Counter)
 
 
@@ -108,8 +108,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET" and end:
             with self.server.lock:
                 self.server.traffic.bytes += end - start
-                if end == size:
-                    self.server.traffic.opens[key] += 1
+                self.server.traffic.opens[key] += end == size
             with path.open("rb") as file:
                 self.connection.sendfile(file, start, end - start)
 

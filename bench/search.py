@@ -1,16 +1,26 @@
-"""Top 10 and COUNT, through Spark SQL. A time is the median over all queries."""
+"""Single searches through Spark SQL. A time is the median of queries that each run once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from statistics import median
+from typing import Any, NamedTuple
 
 from .engines import Lancet, Pylance
 from .measure import Figure, Samples, check, race
+from .queries import Queries
 from .report import amount
 from .workspace import Workspace
 
 KINDS = {"Top 10 with `_score`": "top", "COUNT": "count"}
 EXECUTION = "spark.lancet.search.execution"
+JOB = "a Spark job of one trivial task"
+WARM_UPS, TIMED, REPEATED = 80, 60, 20
+
+
+class Searched(NamedTuple):
+    asked: list[str]
+    # For each side.
+    samples: list[Samples]
+    note: str
 
 
 @contextmanager
@@ -22,50 +32,56 @@ def routed(work: Workspace, route: str) -> Iterator[None]:
         work.spark.conf.unset(EXECUTION)
 
 
-def compare(
-    work: Workspace, method: str, table: Lancet, peer: Lancet | Pylance, passes: int, with_job: bool = False
-) -> list[Samples]:
-    """Our samples, the peer's, and if asked those of a Spark job that does nothing."""
-    sides = [getattr(table, method), getattr(peer, method)]
-    if with_job:
-        sides.append(lambda _: work.spark.sql("SELECT id FROM range(0, 1, 1, 1)").collect())
-    samples = race(sides, work.queries, work.queries * passes)
-    asked = work.queries * (passes + 1)
-    for query, ours, theirs in zip(asked, samples[0].answers, samples[1].answers, strict=True):
-        check(f"{method} of {query!r}", ours, theirs)
-    return samples
+def trivial_job(work: Workspace) -> Callable[[str], object]:
+    return lambda _: work.spark.sql("SELECT id FROM range(0, 1, 1, 1)").collect()
 
 
-def first_run(ours: Samples) -> str:
-    """Shows what a query costs before its words are in any cache."""
-    return f"first run {amount(median(ours.warm_up), 's')}"
+def searched(work: Workspace, queries: Queries, sides: list[Callable[[str], Any]]) -> Searched:
+    """Other queries warm the JVM. The note has the first two sides' times for queries that they have seen."""
+    asked = queries.mixed(TIMED)
+    samples = race(work.pid, sides, queries.mixed(WARM_UPS), asked)
+    ours, theirs = (amount(side.median, "s") for side in race(work.pid, sides[:2], [], asked[:REPEATED]))
+    return Searched(asked, samples, f"repeated {ours}, the peer's {theirs}")
 
 
-def beside_a_job(work: Workspace, table: Lancet, label: str, passes: int, target: float) -> Iterator[Figure]:
-    for kind, method in KINDS.items():
-        ours, pylance, job = compare(work, method, table, work.peer, passes, with_job=True)
-        note = f"{first_run(ours)}; pylance without Spark {amount(pylance.median, 's')}"
-        yield Figure(
-            kind + label, ours.median, "a Spark job of one trivial task", job.median, target, note=note
-        )
+def check_answers(method: str, asked: list[str], ours: Samples, peer: Pylance, step: int = 1) -> None:
+    for query, answer in zip(asked[::step], ours.answers[::step], strict=True):
+        check(f"{method} of {query!r}", answer, getattr(peer, method)(query))
 
 
-def beside_clean(work: Workspace, table: Lancet, peer: Lancet, label: str) -> Iterator[Figure]:
+def beside_a_job(work: Workspace, table: Lancet, label: str, method: str, target: float) -> Figure:
+    asked, (ours, job), note = searched(work, work.queries, [getattr(table, method), trivial_job(work)])
+    # pylance reads the year of every hit, which is slow.
+    check_answers(method, asked, ours, work.peer, step=7 if method == "years" else 1)
+    return Figure(label, ours.median, JOB, job.median, target, note=note, peak=ours.peak)
+
+
+def beside_clean(work: Workspace, table: Lancet, clean: Lancet, label: str) -> Iterator[Figure]:
     """The peer has the same rows, so it must give the same answers."""
     for kind, method in KINDS.items():
-        ours, theirs = compare(work, method, table, peer, passes=2)
-        note = f"{first_run(ours)}, the peer's {amount(median(theirs.warm_up), 's')}"
-        yield Figure(kind + label, ours.median, "ourselves on a clean index", theirs.median, 2, note=note)
+        sides = [getattr(table, method), getattr(clean, method)]
+        asked, (ours, theirs), note = searched(work, work.queries, sides)
+        for query, our, their in zip(asked, ours.answers, theirs.answers, strict=True):
+            check(f"{method} of {query!r}", our, their)
+        peer = "ourselves on a clean index"
+        yield Figure(kind + label, ours.median, peer, theirs.median, 2, note=note, peak=ours.peak)
 
 
-def clean(work: Workspace) -> Iterator[Figure]:
-    yield from beside_a_job(work, work.indexed.table, "", passes=2, target=1)
+def clean(work: Workspace) -> Iterator[Figure | str]:
+    for kind, method in KINDS.items():
+        yield beside_a_job(work, work.indexed.table, kind, method, 1)
+    yield work.indexed.table.index_remark()
+
+
+def facets(work: Workspace) -> Iterator[Figure]:
+    yield beside_a_job(work, work.indexed.table, "A search's counts by year", "years", 1)
 
 
 def distributed(work: Workspace) -> Iterator[Figure]:
     table = work.four_segments
     with routed(work, "distributed"):
-        yield from beside_a_job(work, table, ", distributed on four segments", passes=1, target=3)
+        for kind, method in KINDS.items():
+            yield beside_a_job(work, table, f"{kind}, distributed on four segments", method, 3)
 
 
 def deleted(work: Workspace) -> Iterator[Figure]:

@@ -7,13 +7,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 import lance
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
-from . import cached, corpus, engines
+from . import cached, corpus, engines, tantivy_peer
+from .corpus import Corpus
+from .debian import Packages
+from .embeddings import Embeddings
 from .engines import Lancet, Pylance
-from .measure import check, timed
+from .generated_text import Generator
+from .measure import CORES, check, cost
+from .queries import Queries
 
 WARM_UP_ROWS = 20_000
 SETTINGS = {"spark.driver.memory": "3g"}
@@ -22,12 +28,15 @@ SETTINGS = {"spark.driver.memory": "3g"}
 class Built(NamedTuple):
     table: Lancet
     seconds: float
+    peak: int
 
 
 class Workspace:
     def __init__(self, options: argparse.Namespace, cache: Path, folder: Path) -> None:
         self.options, self.cache, self.folder = options, cache, folder
         self.rows: int = options.rows
+        self.packages = Packages(options.packages, cache)
+        self.embeddings = Embeddings(self.rows // 2)
         self._numbers = itertools.count()
 
     @cached_property
@@ -35,6 +44,10 @@ class Workspace:
         spark = engines.start(self.folder, SETTINGS)
         spark.sql("CREATE NAMESPACE lance.db")
         return spark
+
+    @cached_property
+    def pid(self) -> int:
+        return engines.jvm_pid(self.spark)
 
     def close(self) -> None:
         if "spark" in vars(self):
@@ -44,20 +57,29 @@ class Workspace:
         return self.folder / f"t{next(self._numbers)}{suffix}"
 
     @cached_property
-    def entries(self) -> pa.Array:
-        return corpus.entries(corpus.locate(self.options.dictd, self.cache))
+    def corpus(self) -> Corpus:
+        return corpus.real(self.packages, self.rows)
 
     @cached_property
-    def queries(self) -> list[str]:
-        return corpus.queries(self.entries)
+    def generator(self) -> Generator:
+        return corpus.generator(self.packages)
 
     @cached_property
-    def corpus_folder(self) -> Path:
-        return corpus.parquet(self.entries, self.rows, self.cache)
+    def queries(self) -> Queries:
+        return Queries(self.corpus.bodies())
 
     @cached_property
     def parquet(self) -> DataFrame:
-        return self.spark.read.parquet(str(self.corpus_folder))
+        return self.spark.read.parquet(str(self.corpus.folder))
+
+    def questions(self, queries: pa.Array) -> Path:
+        """A join's input, in a file for each task slot. The folder's name can be that of a view."""
+        folder, rows = self.new_path(""), pa.table({"id": np.arange(len(queries)), "query": queries})
+        folder.mkdir()
+        each = -(-len(queries) // CORES)
+        for part in range(CORES):
+            pq.write_table(rows.slice(part * each, each), folder / f"{part}.parquet")
+        return folder
 
     def frame(self, table: pa.Table) -> DataFrame:
         path = self.new_path(".parquet")
@@ -75,33 +97,31 @@ class Workspace:
         """In enough fragments for several segments, at any size."""
         return self.load(self.parquet, max_row_per_file=str(-(-self.rows // corpus.FILES)))
 
-    def warm_up_table(self) -> Lancet:
-        return self.load(self.parquet.limit(min(WARM_UP_ROWS, self.rows // 10)))
-
     @cached_property
     def indexed(self) -> Built:
-        self.warm_up_table().build()
+        self.load(self.parquet.limit(min(WARM_UP_ROWS, self.rows // 10))).build()
         table = self.load_corpus()
-        return Built(table, timed(table.build)[0])
+        seconds, peak, _ = cost(self.pid, table.build)
+        return Built(table, seconds, peak)
 
     @cached_property
-    def pylance(self) -> tuple[Pylance, float]:
-        """With an index of its own, and the time that took to build."""
-        Pylance(self.warm_up_table().path).build()
-        table = Pylance(self.load_corpus().path)
-        return table, timed(table.build)[0]
+    def tantivy(self) -> Path:
+        """For searches: Tantivy's index, perhaps from an earlier run."""
+        name = f"tantivy-{tantivy_peer.VERSION}-lance-{lance.__version__}-{self.corpus.folder.name}"
+        stop = tantivy_peer.stop_words(self.corpus)
+        return cached.folder(self.cache / name, lambda into: tantivy_peer.build(self.corpus, stop, into))
 
     @cached_property
     def peer(self) -> Pylance:
         """For searches: a table that pylance wrote and indexed, perhaps in an earlier run."""
 
         def fill(path: Path) -> None:
-            schema = corpus.documents(self.entries, 0, 1).schema
-            rows = pa.RecordBatchReader.from_batches(schema, corpus.batches(self.corpus_folder))
+            rows = pa.RecordBatchReader.from_batches(corpus.SCHEMA, self.corpus.batches())
             lance.write_dataset(rows, path, max_rows_per_file=-(-self.rows // corpus.FILES))
             Pylance(path).build()
 
-        return Pylance(cached.folder(self.cache / f"pylance-{lance.__version__}-{self.rows}", fill))
+        name = f"pylance-{lance.__version__}-{self.corpus.folder.name}"
+        return Pylance(cached.folder(self.cache / name, fill))
 
     @cached_property
     def four_segments(self) -> Lancet:
@@ -114,7 +134,7 @@ class Workspace:
     def appended(self) -> Lancet:
         """The indexed corpus, and 1% more rows that the index does not cover."""
         table = self.indexed.table.copy(self.new_path())
-        more = corpus.documents(self.entries, self.rows, self.rows // 100)
+        more = corpus.generate(self.generator, self.rows, self.rows // 100)
         self.frame(more).writeTo(table.name).append()
         check("uncovered rows", table.describe_index()["num_unindexed_rows"], more.num_rows)
         return table
