@@ -5,7 +5,7 @@ from statistics import median
 
 from . import tantivy_peer
 from .engines import Lancet, Pylance
-from .measure import Figure, check, cost, race, timed
+from .measure import Figure, check, check_near, cost, race, timed
 from .report import amount
 from .tantivy_peer import Tantivy
 from .workspace import Workspace
@@ -15,11 +15,13 @@ CHECKS = 20
 
 
 def check_searches(
-    work: Workspace, ours: Lancet, ranker: Lancet | Pylance, counter: Lancet | Tantivy
+    work: Workspace, ours: Lancet, same: Lancet | Pylance, near: Tantivy | None = None
 ) -> None:
     for query in work.queries.mixed(CHECKS):
-        check(f"top 10 of {query!r}", ours.top(query), ranker.top(query))
-        check(f"count of {query!r}", ours.count(query), counter.count(query))
+        check(f"top 10 of {query!r}", ours.top(query), same.top(query))
+        check(f"count of {query!r}", hits := ours.count(query), same.count(query))
+        if near:
+            check_near(f"count of {query!r}", hits, near.count(query), tantivy_peer.FOLDED_ROWS)
 
 
 def build(work: Workspace) -> Iterator[Figure | str]:
@@ -48,6 +50,6 @@ def refresh(work: Workspace) -> Iterator[Figure]:
     first, *copies = [work.appended.copy(work.new_path()) for _ in range(REFRESHES + 1)]
     [ours] = race(work.pid, [Lancet.refresh], [first], copies)
     check("rows left uncovered", copies[-1].describe_index()["num_unindexed_rows"], 0)
-    check_searches(work, copies[-1], work.appended, work.appended)
+    check_searches(work, copies[-1], work.appended)
     label = "Refresh after a 1% append"
     yield Figure(label, ours.median, "our full build", work.indexed.seconds, 0.05, peak=ours.peak)

@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from . import engines, other_jvm, tantivy_peer
 from .engines import Pylance
-from .measure import Figure, Ranking, check, check_overlap, race
+from .measure import Figure, Ranking, check, check_near, check_overlap, race
 from .report import amount
 from .workspace import SETTINGS, Workspace
 
 # Tantivy runs one long query in this many.
 LONG_STEP = 20
-# Of each round, the queries whose answers are held against pylance's ranks and Tantivy's counts.
+# Of each round, the queries whose answers are held against pylance's ranks and both peers' counts.
 CHECKS = 30
 # Tantivy rounds lengths, and breaks ties in another order.
 LEAST_OVERLAP = 0.8
@@ -76,7 +76,8 @@ def compare(
         shares.append(overlap(found, tops, step))
         check_overlap("top 10", shares[-1], LEAST_OVERLAP)
     for query in asked[-1][:CHECKS]:
-        check(f"count of {query!r}", table.count(query), tantivy.count(query))
+        check(f"count of {query!r}", hits := table.count(query), pylance.count(query))
+        check_near(f"count of {query!r}", hits, tantivy.count(query), tantivy_peer.FOLDED_ROWS)
     sample = len(theirs.answers[0])
     note = (
         f"{amount(ours.median / count, 's')} a query; rounds timed: {rounds}; the peer ran {sample:,} "

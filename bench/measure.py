@@ -122,3 +122,8 @@ def check_overlap(what: str, share: float, least: float) -> None:
 def check(what: str, ours: Any, theirs: Any) -> None:
     if not (same_ranking(ours, theirs) if isinstance(ours, list) else ours == theirs):
         raise Mismatch(f"{what}: we gave {ours}, and the peer {theirs}")
+
+
+def check_near(what: str, ours: int, theirs: int, most: int) -> None:
+    if abs(ours - theirs) > most:
+        raise Mismatch(f"{what}: we gave {ours}, and the peer {theirs}, which is more than {most} off")

@@ -29,6 +29,9 @@ STOP_WORDS = "stop-words.txt"
 # Few enough that the processes end together, and enough that passing them costs little.
 CHUNK_QUERIES = 25
 
+# The two analysers fold a few spellings differently, such as those with `½` and `º`. So few rows have them.
+FOLDED_ROWS = 10
+
 
 def stop_words(corpus: Corpus) -> list[str]:
     """Lance does not tell its list, so these are the corpus's stems that it drops."""

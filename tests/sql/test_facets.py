@@ -15,9 +15,11 @@ def is_hit(body):
 
 def rows_from_the_scan(db, query):
     db.set("spark.sql.adaptive.enabled", "false")
+    db.set("spark.lancet.search.execution", "distributed")
     frame = db.frame(query)
     frame.collect()
     scan = frame._jdf.queryExecution().executedPlan().collectLeaves().head()
+    db.restore()
     return scan.metrics().apply("numOutputRows").value()
 
 
@@ -28,7 +30,11 @@ def test_groups_are_counted_in_every_state_of_the_index(db):
 
     def check(live):
         expected = Counter((lang, year) for i, body, lang, year in live if is_hit(body) and i > 5)
-        assert Counter(db(query)) == Counter((*key, count) for key, count in expected.items())
+        for route, jobs in [("distributed", True), ("auto", False)]:
+            db.set("spark.lancet.search.execution", route)
+            found, tasks = db.tasks(query)
+            assert Counter(found) == Counter((*key, count) for key, count in expected.items())
+            assert bool(tasks) == jobs
         assert (None, 1990) in expected and PUSHED + "year, lang]" in db.plan(query)
 
     db.create(rows[:200], rows[200:400], columns="id INT, body STRING, lang STRING, year INT")
@@ -80,7 +86,25 @@ def test_many_groups_come_as_partial_counts(db):
     rows = f"SELECT 'fox' body, lpad(id % {groups}, 500, '0') key FROM range(0, {3 * groups}, 1, 1)"
     db(f"CREATE TABLE {{t}} USING lance AS {rows}")
     query = f"SELECT key, count(*) n FROM {{t}} WHERE {FOX} GROUP BY key"
-    assert "route: distributed (tasks: 1)" in db.plan(query) and PUSHED in db.plan(query)
+    db.index()
+    assert "route: driver, or distributed (tasks: 1) for many" in db.plan(query) and PUSHED in db.plan(query)
+    rows, tasks = db.tasks(f"{query} ORDER BY key DESC")
+    assert rows == [(str(key).zfill(500), 3) for key in reversed(range(groups))] and tasks
+    assert db(f"{query} ORDER BY key LIMIT 1") == rows[-1:]
     summary = f"SELECT count(*), min(n), max(n) FROM ({query})"
     assert db(summary) == [(groups, 3, 3)]
     assert rows_from_the_scan(db, summary) > groups
+
+
+@pytest.mark.core
+def test_few_groups_are_sorted_and_filtered_without_a_job(db):
+    rows = "SELECT int(id) id, if(id = 77, 'owl', if(id % 3 = 0, 'hen', 'fox')) body, id % 5 year FROM range(9000)"
+    db(f"CREATE TABLE {{t}} USING lance AS {rows}")
+    db.index()
+    query = "SELECT year, count(*) n FROM %s GROUP BY year HAVING year != 1 ORDER BY n DESC, year"
+    # The rare word comes first, so that it finds no codes in the cache.
+    for word in ["owl", "fox", "owl"]:
+        expected = db(query % f"({rows}) WHERE body = '{word}'")
+        assert db.tasks(query % f"{{t}} WHERE lance_match(body, '{word}')") == (expected, [])
+    db.dataset().update({"year": "9"}, "id = 77")
+    assert db(query % "{t} WHERE lance_match(body, 'owl')") == [(9, 1)]

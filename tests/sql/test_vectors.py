@@ -1,11 +1,14 @@
 """VECTOR_SEARCH against NumPy, and vector indexes against pylance's."""
 
 import json
+from pathlib import Path
 
 import lance
 import numpy as np
 import pyarrow as pa
 import pytest
+from lance.file import LanceFileReader
+from submit import submit
 from support import needs_35
 
 DIMENSION = 16
@@ -213,3 +216,59 @@ def test_indexes_of_two_distances_need_a_choice(by_path):
         db(f"CREATE INDEX {name} ON {{t}} USING ivf_flat (vector) OPTIONS (distance_type = '{name}')")
     db.fails(search(vectors[0]), "different distances")
     assert_same(db(search(vectors[0], options="distance_type=dot")), nearest(vectors, vectors[0], kind="dot"))
+
+
+@pytest.mark.parametrize("kind", DISTANCES)
+def test_a_flat_index_serves_a_batch_as_it_does_each_query_and_pylance(by_path, kind):
+    db, vectors, queries = by_path, clustered(3000, seed=11), clustered(40, seed=12)
+    vectors[5], vectors[6, 3] = 0, np.nan
+    lance.write_dataset(as_table(vectors), db.path, max_rows_per_file=800)
+    create_index(db, options=f"num_partitions = 24, num_segments = 2, distance_type = '{kind}'")
+    db("DELETE FROM {t} WHERE id % 9 = 2")
+    asked = [(number, query.tolist()) for number, query in enumerate(queries)]
+    db.spark.createDataFrame(asked, "n INT, v ARRAY<FLOAT>").coalesce(1).createOrReplaceTempView("asked")
+
+    def join(options):
+        call = f"SEARCH_JOIN('{{t}}', 'vector', 'asked', 'v', 10, '{options}')"
+        rows = db(f"SELECT _query.n, id, _distance FROM {call} ORDER BY _rank")
+        return [[row[1:] for row in rows if row[0] == number] for number in range(len(queries))]
+
+    with np.errstate(invalid="ignore"):
+        exact = [nearest(vectors, query, kind=kind, keep=lambda i, _: i % 9 != 2) for query in queries]
+    for options in ["nprobes=24", "bypass_vector_index=true"]:
+        for rows, expected in zip(join(options), exact, strict=True):
+            assert_same(rows, expected)
+    probed = join("nprobes=1")
+    assert [i for rows in probed for i, _ in rows] != [i for rows in exact for i, _ in rows]
+    for query, rows in zip(queries, probed, strict=True):
+        asking = {"column": "vector", "q": query, "k": 10, "nprobes": 1}
+        assert db.dataset().to_table(["id", "_distance"], nearest=asking)["id"].to_pylist() == [
+            i for i, _ in rows
+        ]
+    assert db(search(queries[0], options="nprobes=1")) == probed[0]
+    lance.write_dataset(as_table(queries, 3000), db.path, mode="append")
+    db.dataset().optimize.optimize_indices(num_indices_to_merge=2)
+    db.dataset().optimize.compact_files()
+    assert db.indexes()["v"]["num_unindexed_rows"] == 0
+    live = np.concatenate([vectors, queries])
+    with np.errstate(invalid="ignore"):
+        expected = nearest(live, queries[0], kind=kind, keep=lambda i, _: i % 9 != 2 or i >= 3000)
+    assert_same(join("nprobes=99")[0], expected)
+
+
+def build_flat(db, path):
+    db.t = f"lance.`{path}`"
+    create_index(db, options="num_partitions = 8, num_segments = 1, sample_rate = 64")
+
+
+@pytest.mark.slow
+def test_vectors_that_outgrow_a_builds_memory_keep_their_partitions(by_path, tmp_path):
+    """With 32 cores and 64 MiB, a build holds 7,700 of these."""
+    db, other = by_path, tmp_path / "other.lance"
+    for path in [db.path, other]:
+        lance.write_dataset(as_table(clustered(30_000, seed=13)), path)
+    build_flat(db, db.path)
+    submit(build_flat, tmp_path, {"spark.master": "local[32]", "spark.lancet.memory": "64m"}, other)
+    files = [next(Path(path).glob("_indices/*/auxiliary.idx")) for path in [db.path, other]]
+    whole, spilled = (LanceFileReader(str(file)).read_all().to_table() for file in files)
+    assert whole.num_rows == 30_000 and whole == spilled

@@ -1,9 +1,9 @@
 //! The loops that need vector instructions which the compiler does not find. Each has a portable twin.
 
 #[cfg(target_feature = "avx2")]
-pub use self::avx2::{alphanumeric, count_below};
+pub use self::avx2::{alphanumeric, count_below, reaching};
 #[cfg(not(target_feature = "avx2"))]
-pub use self::portable::{alphanumeric, count_below};
+pub use self::portable::{alphanumeric, count_below, reaching};
 
 #[cfg(any(test, not(target_feature = "avx2")))]
 mod portable {
@@ -16,6 +16,12 @@ mod portable {
     #[inline]
     pub fn count_below(values: &[u32; 8], limit: u32) -> usize {
         values.iter().filter(|value| **value < limit).count()
+    }
+
+    /// A bit for each value that is at least `least`.
+    #[inline]
+    pub fn reaching(values: &[f32; 32], least: f32) -> u32 {
+        values.iter().rev().fold(0, |bits, value| bits << 1 | u32::from(*value >= least))
     }
 }
 
@@ -50,6 +56,20 @@ mod avx2 {
             8 - _mm256_movemask_ps(_mm256_castsi256_ps(reached)).count_ones() as usize
         }
     }
+
+    #[inline]
+    pub fn reaching(values: &[f32; 32], least: f32) -> u32 {
+        let eight = |values: &[f32; 8]| {
+            // SAFETY: the build's baseline has AVX2, and the unaligned load reads the 32 bytes of `values`.
+            unsafe {
+                _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_GE_OQ>(
+                    _mm256_loadu_ps(values.as_ptr()),
+                    _mm256_set1_ps(least),
+                )) as u32
+            }
+        };
+        values.as_chunks().0.iter().rev().fold(0, |bits, values| bits << 8 | eight(values))
+    }
 }
 
 #[cfg(test)]
@@ -64,6 +84,8 @@ mod tests {
         for _ in 0..2000 {
             let (bytes, values): ([u8; 32], [u32; 8]) = rng.random();
             assert_eq!(alphanumeric(&bytes), portable::alphanumeric(&bytes), "{bytes:?}");
+            let sums = bytes.map(|byte| if byte < 9 { f32::NAN } else { f32::from(byte) });
+            assert_eq!(reaching(&sums, sums[5]), portable::reaching(&sums, sums[5]));
             for limit in [0, values[3], rng.random(), u32::MAX] {
                 assert_eq!(count_below(&values, limit), portable::count_below(&values, limit));
             }

@@ -1,7 +1,7 @@
 //! Words as they are spelt, and the terms that they become. Each spelling is analysed once.
 
 use std::hash::BuildHasher;
-use std::ops::Range;
+use std::ops::{BitOr, Range};
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 
@@ -37,6 +37,34 @@ pub fn each_ascii_word(text: &[u8], mut visit: impl FnMut(Range<usize>)) {
         if starts != 0 {
             open = Some(take(&mut starts));
         }
+    }
+}
+
+/// A set of first bytes, in either letter case. It may hold a few more than were put in.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Initials(u64);
+
+impl Initials {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u64::MAX);
+
+    /// Digits keep their low six bits, and letters their low five.
+    #[inline]
+    pub fn of(byte: u8) -> Self {
+        Self(1 << (if byte < b'@' { byte } else { byte & 31 }))
+    }
+
+    #[inline]
+    pub fn has(self, byte: u8) -> bool {
+        self.0 & Self::of(byte).0 != 0
+    }
+}
+
+impl BitOr for Initials {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 }
 

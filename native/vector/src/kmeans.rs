@@ -5,7 +5,7 @@ use rand::prelude::*;
 use crate::{Centroids, Metric};
 
 /// Rounds, each with the part of the sample that it takes.
-const SCHEDULE: [usize; 12] = [8, 8, 8, 8, 8, 8, 4, 4, 4, 2, 2, 1];
+const SCHEDULE: [usize; 24] = [8, 8, 8, 8, 8, 8, 4, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2, 2, 1, 1, 1, 1, 1, 1];
 /// No round takes fewer vectors for each centroid, unless the sample has fewer.
 const LEAST_PER_CENTROID: usize = 32;
 /// A thread gets this many vectors at a time.

@@ -6,7 +6,8 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray};
-use lancet_search::{Token, Tokenizer as _};
+use lancet_search::Token;
+use lancet_search::spelling::Initials;
 use lru::LruCache;
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::Mutex;
@@ -109,8 +110,12 @@ impl Analyser {
         self.probes.get_or_try_init(|| Probes::of(&self.params))
     }
 
-    /// It uses a tokenizer that the thread keeps, so that the memo serves many texts.
     pub fn each_token(&self, text: &str, visit: impl FnMut(Token)) {
+        self.each_starting_with(Initials::ALL, text, visit)
+    }
+
+    /// It may visit other tokens too. It uses a tokenizer that the thread keeps, so that the memo serves many texts.
+    pub fn each_starting_with(&self, initials: Initials, text: &str, visit: impl FnMut(Token)) {
         const KEPT: usize = 4;
         thread_local! {
             /// The one that was used last comes last.
@@ -119,7 +124,7 @@ impl Analyser {
         let kept = TOKENIZERS
             .with_borrow_mut(|kept| Some(kept.remove(kept.iter().rposition(|(key, _)| *key == self.key)?).1));
         let mut tokenizer = kept.unwrap_or_else(|| Box::new(self.tokenizer()));
-        tokenizer.each(text, visit);
+        tokenizer.each_token(text, initials, visit);
         TOKENIZERS.with_borrow_mut(|kept| {
             kept.drain(..kept.len().saturating_sub(KEPT - 1));
             kept.push((self.key, tokenizer));
@@ -141,7 +146,9 @@ pub fn joined<'a>(strings: impl Iterator<Item = Cow<'a, str>>) -> Cow<'a, str> {
 
 /// The text of a row that the engine sent.
 pub fn sent(document: &match_row::Document) -> Option<Cow<'_, str>> {
-    (!document.is_null).then(|| joined(document.strings.iter().map(|bytes| String::from_utf8_lossy(bytes))))
+    // The lossy conversion is far slower, also on valid text.
+    let text = |bytes| str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
+    (!document.is_null).then(|| joined(document.strings.iter().map(Vec::as_slice).map(text)))
 }
 
 /// A row's text.

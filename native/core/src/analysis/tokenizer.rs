@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use lancet_search::spelling::{Memo, each_ascii_word};
+use lancet_search::spelling::{Initials, Memo, each_ascii_word};
 use lancet_search::{Token, Tokenizer as _};
 
 use crate::Result;
@@ -17,6 +17,8 @@ const WORDS_PER_CHECKPOINT: u32 = 1024;
 pub struct Tokenizer {
     splitter: Splitter,
     filters: StoredTokenizer,
+    /// Its filters change the first letter of an ASCII word in nothing but case.
+    keeps_initials: bool,
     pub memo: Memo,
 }
 
@@ -37,8 +39,9 @@ struct Spelling<'a> {
 }
 
 impl Splitter {
+    /// It may leave out the ASCII words that do not start with one of `initials`.
     #[inline]
-    fn each(&mut self, text: &str, mut visit: impl FnMut(Spelling)) {
+    fn each(&mut self, text: &str, initials: Initials, mut visit: impl FnMut(Spelling)) {
         let (bytes, mut start, mut next) = (text.as_bytes(), 0, 0_u32);
         let starts_a_word = |at: &usize| bytes[at - 1] == b' ' && bytes[*at].is_ascii_alphanumeric();
         loop {
@@ -55,7 +58,9 @@ impl Splitter {
             };
             each_ascii_word(&bytes[start..other.start], |word| {
                 let span = start + word.start..start + word.end;
-                visit(Spelling { source: text, within: span.clone(), position: next, span });
+                if initials.has(bytes[span.start]) {
+                    visit(Spelling { source: text, within: span.clone(), position: next, span });
+                }
                 next = next.wrapping_add(1);
                 if next.is_multiple_of(WORDS_PER_CHECKPOINT) {
                     checkpoint();
@@ -91,28 +96,31 @@ impl Tokenizer {
             false => (options.splitting(), options.filtering(), ["simple", "icu/split"].contains(&base)),
         };
         let splitter = Splitter { general: general.tokenizer()?, is_simple };
-        Ok(Self { splitter, filters: filters.tokenizer()?, memo: Memo::default() })
+        let keeps_initials = params["stem"] == false || params["language"] == "English";
+        Ok(Self { splitter, keeps_initials, filters: filters.tokenizer()?, memo: Memo::default() })
     }
 
     /// Visits each term's number in the memo, and its position. The memo is the caller's to bound.
     #[inline]
     pub fn each_number(&mut self, text: &str, mut visit: impl FnMut(u32, u32)) {
-        let Self { splitter, filters, memo } = self;
-        splitter.each(text, |word| {
+        let Self { splitter, filters, memo, .. } = self;
+        splitter.each(text, Initials::ALL, |word| {
             if let Some(number) = memo.number(word.source, word.within, filters) {
                 visit(number, word.position);
             }
         });
     }
-}
 
-impl lancet_search::Tokenizer for Tokenizer {
-    fn each(&mut self, text: &str, mut visit: impl FnMut(Token)) {
-        let Self { splitter, filters, memo } = self;
-        splitter.each(text, |Spelling { source, within, position, span }| {
-            if position.is_multiple_of(WORDS_PER_CHECKPOINT) && memo.bytes() > MEMO_BYTES {
+    /// Visits the tokens that start with one of `initials`, and maybe others.
+    #[inline]
+    pub fn each_token(&mut self, text: &str, initials: Initials, mut visit: impl FnMut(Token)) {
+        let (Self { splitter, filters, keeps_initials, memo }, mut visited) = (self, 0_u32);
+        let initials = if *keeps_initials { initials } else { Initials::ALL };
+        splitter.each(text, initials, |Spelling { source, within, position, span }| {
+            if visited.is_multiple_of(WORDS_PER_CHECKPOINT) && memo.bytes() > MEMO_BYTES {
                 *memo = Memo::default();
             }
+            visited = visited.wrapping_add(1);
             if let Some(number) = memo.number(source, within, filters) {
                 visit(Token { text: memo.terms.get(number), position, span });
             }

@@ -29,22 +29,46 @@ pub struct Key(pub u128);
 
 impl Key {
     pub fn of(identity: impl Hash) -> Self {
-        struct Collect(Vec<u8>);
-        impl Hasher for Collect {
-            fn write(&mut self, bytes: &[u8]) {
-                self.0.extend_from_slice(bytes);
-            }
-            fn finish(&self) -> u64 {
-                twox_hash::XxHash3_64::oneshot(&self.0)
-            }
-        }
-        let mut collected = Collect(Vec::with_capacity(128));
+        let mut collected = Collected { start: [0; SHORT_IDENTITY], length: 0, rest: Vec::new() };
         identity.hash(&mut collected);
-        Self::of_bytes(&collected.0)
+        collected.key()
     }
 
     pub fn of_bytes(identity: &[u8]) -> Self {
         Self(twox_hash::XxHash3_128::oneshot(identity))
+    }
+}
+
+const SHORT_IDENTITY: usize = 128;
+
+/// Most identities are short, and take no allocation.
+struct Collected {
+    start: [u8; SHORT_IDENTITY],
+    length: usize,
+    rest: Vec<u8>,
+}
+
+impl Collected {
+    fn key(&self) -> Key {
+        let start = &self.start[..self.length];
+        if self.rest.is_empty() { Key::of_bytes(start) } else { Key::of_bytes(&[start, &self.rest].concat()) }
+    }
+}
+
+impl Hasher for Collected {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        match self.start.get_mut(self.length..self.length + bytes.len()).filter(|_| self.rest.is_empty()) {
+            Some(room) => {
+                room.copy_from_slice(bytes);
+                self.length += bytes.len();
+            }
+            None => self.rest.extend_from_slice(bytes),
+        }
+    }
+
+    fn finish(&self) -> u64 {
+        self.key().0 as u64
     }
 }
 

@@ -27,13 +27,18 @@ const PARTITION_TOKENS: u64 = 1 << 27;
 const PARTITION_WORD_BYTES: usize = 16 << 20;
 /// Runs do not share their words, so one word in this many is remembered, and stands for the others.
 const SAMPLED_ONE_IN: u64 = 256;
+/// A larger run misses the processor's caches so often that it costs more than merging saves.
+const MOST_RUN_BYTES: usize = 16 << 20;
 const RUN_BUFFER_BYTES: usize = 32 << 10;
+const FOUND_AT_A_TIME: usize = 1024;
 const WRITTEN_AT_A_TIME: usize = 1 << 20;
 
 struct Partition {
     tokenizer: Tokenizer,
     with_positions: bool,
     run: Run,
+    /// A row's terms and positions. Lookups and appends overlap better if they are not mixed.
+    found: Vec<(u32, u32)>,
     run_bytes: usize,
     spill: Spill,
     spilled: Vec<Range<u64>>,
@@ -49,8 +54,9 @@ impl Partition {
             tokenizer: analyser.tokenizer(),
             with_positions,
             run: Run::new(with_positions),
+            found: Vec::new(),
             // The rest is for the allocator's slack, and for sorting the words.
-            run_bytes: runtime()?.build_bytes() as usize / 4 * 3,
+            run_bytes: MOST_RUN_BYTES.min(runtime()?.build_bytes() as usize / 4 * 3),
             spill: Spill::default(),
             spilled: Vec::new(),
             documents: Documents::default(),
@@ -72,9 +78,13 @@ impl Partition {
             let (number, known, mut tokens) = (self.documents.count, self.tokenizer.memo.terms.count(), 0);
             if let Some(text) = document(&batch.values, row) {
                 self.tokenizer.each_number(&text, |term, position| {
-                    self.run.add(term, number, position);
+                    self.found.push((term, position));
                     tokens += 1;
+                    if self.found.len() == FOUND_AT_A_TIME {
+                        self.run.add_all(number, &mut self.found);
+                    }
                 });
+                self.run.add_all(number, &mut self.found);
             }
             // A row without tokens is no document.
             if tokens > 0 {
@@ -85,7 +95,7 @@ impl Partition {
             let bytes = self.run.bytes() + self.tokenizer.memo.bytes();
             if bytes > self.run_bytes {
                 let _held = Reservation::new(
-                    bytes.saturating_sub(2 * self.run_bytes),
+                    bytes.saturating_sub(runtime()?.build_bytes() as usize),
                     "indexing one row with very many different words",
                 )?;
                 self.spill_run()?;

@@ -5,6 +5,8 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use lancet_search::TextMatcher;
+use lancet_search::spelling::Initials;
+use prost::Message;
 
 use super::calls::Searches;
 use super::statistics;
@@ -20,20 +22,29 @@ const PREPARED_BYTES: usize = 8 << 20;
 struct Prepared {
     matcher: TextMatcher,
     /// One for each column.
-    analysers: Vec<Arc<Analyser>>,
+    analysers: Vec<(Arc<Analyser>, Initials)>,
     terms: usize,
 }
 
 impl Prepared {
-    fn new(search: &Search, expansions: Option<&FtsGlobalStatistics>) -> Result<Self> {
-        let searches = Searches::checked(search)?;
-        let weights =
-            searches.is_capped().then(|| statistics::read(required(expansions)?, &searches)).transpose()?;
-        Ok(Self {
-            matcher: searches.text_matcher(required(searches.calls.first())?.query.clone(), weights.as_ref()),
-            analysers: searches.corpora.iter().map(|corpus| corpus.analyser.clone()).collect(),
+    /// `None` if the query is NULL.
+    fn new(search: &[u8], expansions: &[u8]) -> Result<Option<Self>> {
+        let Some(search) = Some(Search::decode(search)?).filter(|search| search.query.is_some()) else {
+            return Ok(None);
+        };
+        let searches = Searches::checked(&search)?;
+        let read = || statistics::read(&FtsGlobalStatistics::decode(expansions)?, &searches);
+        let weights = searches.is_capped().then(read).transpose()?;
+        let matcher =
+            searches.text_matcher(required(searches.calls.first())?.query.clone(), weights.as_ref());
+        let corpora = searches.corpora.iter().enumerate();
+        Ok(Some(Self {
+            analysers: corpora
+                .map(|(field, corpus)| (corpus.analyser.clone(), matcher.initials(field)))
+                .collect(),
+            matcher,
             terms: searches.corpora.iter().map(|corpus| corpus.patterns.len()).sum(),
-        })
+        }))
     }
 
     /// Roughly the memory held, for a request of this length.
@@ -47,13 +58,10 @@ pub fn match_row(request: MatchRow) -> Result<Value> {
         static PREPARED: RefCell<(ByKey<Prepared>, usize)> = RefCell::default();
     }
     let MatchRow { search, documents, expansions } = request;
-    let search = required(search)?;
-    if search.query.is_none() || documents.iter().all(|document| document.is_null) {
+    if documents.iter().all(|document| document.is_null) {
         return Ok(Value::default());
     }
-    let mut key = prost::Message::encode_to_vec(&search);
-    key.extend(expansions.iter().flat_map(prost::Message::encode_to_vec));
-    let (length, key) = (key.len(), Key::of_bytes(&key));
+    let key = Key(Key::of_bytes(&search).0 ^ Key::of_bytes(&expansions).0.rotate_left(1));
     PREPARED.with_borrow_mut(|(prepared, bytes)| {
         if *bytes > PREPARED_BYTES && !prepared.contains_key(&key) {
             (*prepared, *bytes) = Default::default();
@@ -61,13 +69,18 @@ pub fn match_row(request: MatchRow) -> Result<Value> {
         let Prepared { matcher, analysers, .. } = match prepared.entry(key) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(free) => {
-                let made = free.insert(Prepared::new(&search, expansions.as_ref())?);
-                *bytes += made.bytes(length);
-                made
+                let Some(made) = Prepared::new(&search, &expansions)? else { return Ok(Value::default()) };
+                *bytes += made.bytes(search.len() + expansions.len());
+                free.insert(made)
             }
         };
         let found = matcher.matches(|column, visit| {
-            analysers[column].each_token(&documents.get(column).and_then(sent).unwrap_or_default(), visit)
+            let (analyser, initials) = &analysers[column];
+            analyser.each_starting_with(
+                *initials,
+                &documents.get(column).and_then(sent).unwrap_or_default(),
+                visit,
+            )
         });
         Ok(Value { kind: Some(value::Kind::Boolean(found)) })
     })

@@ -113,15 +113,16 @@ impl<'a> SliceSearch<'a> {
         let Searcher { searches, sources, fetcher, .. } = self.searcher;
         let column = &sources[phrase.field].column;
         let mut matcher = searches.text_matcher(Query::Phrase(phrase.clone()), None);
-        let analyser = &searches.corpora[phrase.field].analyser;
+        let (analyser, initials) = (&searches.corpora[phrase.field].analyser, matcher.initials(phrase.field));
         let selection = vec![(self.slice.fragment, rows.iter().collect())];
         let mut batches = fetcher.fetch(std::slice::from_ref(&column.root), selection).await?;
         let mut found = Vec::new();
         while let Some(batch) = batches.try_next().await? {
             let texts = column.values(&batch.columns[0])?;
             for (row, address) in batch.addresses.iter().enumerate() {
-                let has_phrase = document(&texts, row)
-                    .is_some_and(|text| matcher.matches(|_, visit| analyser.each_token(&text, visit)));
+                let has_phrase = document(&texts, row).is_some_and(|text| {
+                    matcher.matches(|_, visit| analyser.each_starting_with(initials, &text, visit))
+                });
                 found.extend(has_phrase.then_some(*address as u32));
             }
         }

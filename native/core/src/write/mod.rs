@@ -5,6 +5,7 @@ mod backfill;
 mod commit;
 mod epoch;
 mod options;
+mod pages;
 mod plan;
 mod properties;
 mod rows;

@@ -17,6 +17,7 @@ use roaring::RoaringTreemap;
 use tokio::task::JoinSet;
 
 use super::options::WriteOptions;
+use super::pages::paged;
 use super::plan::{file_format, stored_schema};
 use super::rows::Converter;
 use crate::base::error::{Kind, required};
@@ -109,10 +110,15 @@ impl Files {
         }
         self.entries.resize(loads.len(), 0);
         self.entries.iter_mut().zip(loads).for_each(|(held, (entries, _))| *held += entries);
-        match &mut self.open {
-            Some(sink) => sink.send(batch).await,
-            closed => closed.insert(Sink::open(plan)?).send(batch).await,
+        let sink = match &mut self.open {
+            Some(sink) => sink,
+            closed => closed.insert(Sink::open(plan)?),
+        };
+        // Each batch of a dictionary column would bring all of its entries again.
+        for batch in if self.entries.is_empty() { paged(batch)? } else { vec![batch] } {
+            sink.send(batch).await?;
         }
+        Ok(())
     }
 
     async fn close(&mut self) -> Result<()> {

@@ -289,9 +289,9 @@ fn one_row_at_a_time_means_the_same() {
                 strings: text.iter().map(|text| text.clone().into()).collect(),
             });
             let request = proto::MatchRow {
-                search: Some(message(&call)),
+                search: prost::Message::encode_to_vec(&message(&call)),
                 documents: documents.collect(),
-                expansions: None,
+                expansions: Vec::new(),
             };
             matches!(engine::invoke(request::Kind::MatchRow(request)), reply::Kind::Value(found) if found.kind == Some(value::Kind::Boolean(true)))
         };

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::interrupt::checkpoint;
+use crate::spelling::Initials;
 use crate::{Pattern, Query, Term, Token, Weights, phrase};
 
 const FEW_TERMS: usize = 64;
@@ -52,6 +53,16 @@ impl TextMatcher {
         };
         let places = query.terms().into_iter().map(place).collect();
         Self { query, row: Row { fields, places, scratch: Vec::new() } }
+    }
+
+    /// A token that starts otherwise cannot change whether a row matches.
+    pub fn initials(&self, field: usize) -> Initials {
+        let terms = self.row.fields.get(field).into_iter().flat_map(|field| &field.terms);
+        let of = |Sought { pattern, .. }: &Sought| match pattern.text.bytes().next() {
+            Some(first) if pattern.distance == 0 || pattern.prefix > 0 => Initials::of(first),
+            _ => Initials::ALL,
+        };
+        terms.map(of).fold(Initials::NONE, |all, own| all | own)
     }
 
     /// `read` visits the row's tokens in a field. It is called only for the fields that decide.

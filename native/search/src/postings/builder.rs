@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{B, Block, DENSE_ONE_IN, Dense, Impact, K1, Lengths, Postings};
+use super::{Block, DENSE_ONE_IN, Dense, Impact, Lengths, Postings, impacts};
 use crate::packing::{BLOCK, Packed, pack, pack_ascending, put_all};
 
 /// Give positions for every row or for none.
@@ -19,14 +19,17 @@ pub struct Builder {
 }
 
 fn greatest_impact(rows: &[u32], frequencies: &[u32], lengths: &Lengths) -> Impact {
-    let mut own = [0; BLOCK];
-    lengths.gather(rows, &mut own);
-    let (base, per_token) = ((K1 * (1.0 - B)) as f32, (K1 * B / lengths.average) as f32);
-    let saturation = |(frequency, length): (&u32, &u32)| {
-        // The bits of positive floats are in their order, and integers compare faster.
-        (*frequency as f32 / (*frequency as f32 + base + per_token * *length as f32)).to_bits()
-    };
-    Impact::of(f32::from_bits(frequencies.iter().zip(&own).map(saturation).fold(0, u32::max)))
+    Impact::greatest(impacts::of_block(
+        rows,
+        frequencies,
+        lengths,
+        lengths.average,
+        &mut [Impact::default(); BLOCK],
+    ))
+}
+
+fn postings_in(blocks: &[Block]) -> u32 {
+    blocks.last().map_or(0, |last| last.index + u32::from(last.count))
 }
 
 impl Builder {
@@ -79,7 +82,14 @@ impl Builder {
             greatest_impact(&values[0], &values[1], lengths)
         });
         let (data, count) = (self.data.len(), BLOCK as u8);
-        self.blocks.push(Block { first, data, positions: self.positions.len(), count, impact });
+        self.blocks.push(Block {
+            first,
+            index: postings_in(&self.blocks),
+            data,
+            positions: self.positions.len(),
+            count,
+            impact,
+        });
         self.data.extend_from_slice(rows.bytes());
         self.data.extend_from_slice(frequencies.bytes());
         self.positions.extend_from_slice(positions);
@@ -111,6 +121,7 @@ impl Builder {
         for (rows, frequencies) in self.rows.chunks(BLOCK).zip(self.frequencies.chunks(BLOCK)) {
             self.blocks.push(Block {
                 first: rows[0],
+                index: postings_in(&self.blocks),
                 data: self.data.len(),
                 positions: self.positions.len(),
                 count: rows.len() as u8,
@@ -135,7 +146,7 @@ impl Builder {
     /// It is empty afterwards, and keeps its room for another word.
     pub fn finish(&mut self, lengths: &Lengths) -> Arc<Postings> {
         self.pack(lengths);
-        let count = self.blocks.iter().map(|block| usize::from(block.count)).sum();
+        let count = postings_in(&self.blocks) as usize;
         let rows = lengths.rows().end as usize;
         let postings = Postings {
             count,
@@ -144,6 +155,7 @@ impl Builder {
             blocks: self.blocks[..].into(),
             data: self.data[..].into(),
             positions: self.positions[..].into(),
+            ..Postings::default()
         };
         self.blocks.clear();
         self.data.clear();

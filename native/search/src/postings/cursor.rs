@@ -4,7 +4,6 @@ use fixedbitset::FixedBitSet;
 
 use super::Postings;
 use crate::packing::{BLOCK, Values, take_all};
-use crate::phrase;
 use crate::simd::count_below;
 
 const GROUPS: usize = 8;
@@ -23,8 +22,8 @@ pub(crate) struct Cursor<'a> {
     frequencies: Values,
     has_frequencies: bool,
     gaps: Vec<u32>,
-    /// A posting, and where its gaps start. Absent until the block's gaps are decoded.
-    placed: Option<(usize, usize)>,
+    /// Where each posting's gaps start, and where the last end. Empty until the block's gaps are decoded.
+    starts: Vec<u32>,
 }
 
 impl<'a> Cursor<'a> {
@@ -40,10 +39,11 @@ impl<'a> Cursor<'a> {
             frequencies: [0; BLOCK],
             has_frequencies: false,
             gaps: Vec::new(),
-            placed: None,
+            starts: Vec::new(),
         }
     }
 
+    #[inline(never)]
     fn advance(&mut self, row: u32) {
         if self.postings.blocks.is_empty() {
             return;
@@ -53,16 +53,14 @@ impl<'a> Cursor<'a> {
         let count = self.postings.rows(self.block, &mut self.rows).len();
         self.rows[count..].fill(u32::MAX);
         self.lasts = std::array::from_fn(|group| self.rows[group * GROUP + GROUP - 1]);
-        (self.has_frequencies, self.placed) = (false, None);
+        self.has_frequencies = false;
+        self.starts.clear();
         self.bits = self.bits.or_else(|| self.postings.bits(BLOCK));
     }
 
     /// The row's posting in its block, if it has the word.
-    #[inline]
-    pub fn find(&mut self, row: u32) -> Option<usize> {
-        if self.bits.is_some_and(|bits| !bits.contains(row as usize)) {
-            return None;
-        }
+    #[inline(always)]
+    fn search(&mut self, row: u32) -> Option<usize> {
         if row >= self.end {
             self.advance(row);
         }
@@ -72,11 +70,17 @@ impl<'a> Cursor<'a> {
         (self.rows[posting] == row).then_some(posting)
     }
 
+    /// The same, but a bitset may spare it the block.
+    #[inline]
+    pub fn find(&mut self, row: u32) -> Option<usize> {
+        if self.bits.is_some_and(|bits| !bits.contains(row as usize)) { None } else { self.search(row) }
+    }
+
     #[inline]
     pub fn has(&mut self, row: u32) -> bool {
         match self.bits {
             Some(bits) => bits.contains(row as usize),
-            None => self.find(row).is_some(),
+            None => self.search(row).is_some(),
         }
     }
 
@@ -90,59 +94,53 @@ impl<'a> Cursor<'a> {
         self.frequencies[posting]
     }
 
-    /// For each of `rows`, zero if it lacks the word.
+    /// Visits each of `rows` that has the word, with its index there and its posting in its block.
+    /// They are a block's worth at most.
     #[inline]
-    pub fn frequencies_of(&mut self, rows: &[u32], frequencies: &mut [u32]) {
-        for (frequency, row) in frequencies.iter_mut().zip(rows) {
-            *frequency = self.find(*row).map_or(0, |posting| self.frequency(posting));
+    pub fn each_found(&mut self, rows: &[u32], mut visit: impl FnMut(&mut Self, usize, usize)) {
+        let (mut likely, mut count) = ([0_u8; BLOCK], 0);
+        // Without a branch, which the processor could not predict here.
+        for (at, row) in rows.iter().enumerate() {
+            likely[count % BLOCK] = at as u8;
+            count += usize::from(self.bits.is_none_or(|bits| bits.contains(*row as usize)));
+        }
+        for at in likely[..count].iter().map(|at| usize::from(*at)) {
+            if let Some(posting) = self.search(rows[at]) {
+                visit(self, at, posting);
+            }
         }
     }
 
-    fn decode_gaps(&mut self) -> (usize, usize) {
-        let frequencies = &self.frequencies[..self.postings.blocks[self.block].count.into()];
-        let count = frequencies.iter().map(|frequency| *frequency as usize).sum();
-        if take_all(self.postings.positions(self.block), count, &mut self.gaps).is_none() {
+    /// Of the posting that was found last, among all of the word's.
+    #[inline]
+    pub fn index(&self, posting: usize) -> usize {
+        self.postings.indexes(self.block).start + posting
+    }
+
+    #[inline(never)]
+    fn decode_gaps(&mut self) {
+        self.frequency(0);
+        let mut count = 0_u32;
+        self.starts.push(0);
+        self.starts.extend(self.frequencies[..self.postings.blocks[self.block].count.into()].iter().map(
+            |frequency| {
+                count = count.saturating_add(*frequency);
+                count
+            },
+        ));
+        if take_all(self.postings.positions(self.block), count as usize, &mut self.gaps).is_none() {
             self.gaps.clear();
         }
-        (0, 0)
     }
 
-    /// Of the posting that was found last.
-    #[inline]
-    pub fn positions(&mut self, posting: usize) -> impl Iterator<Item = u32> {
-        let frequency = self.frequency(posting) as usize;
-        let (earlier, start) = self.placed.unwrap_or_else(|| self.decode_gaps());
-        let between = self.frequencies.get(earlier..posting).unwrap_or_default();
-        let start =
-            start + between.iter().fold(0_u32, |sum, frequency| sum.wrapping_add(*frequency)) as usize;
-        self.placed = Some((posting, start));
-        let mut position = 0_u32;
-        self.gaps.get(start..start + frequency).unwrap_or_default().iter().map(move |gap| {
-            position = position.wrapping_add(*gap);
-            position
-        })
-    }
-}
-
-/// Tells which of ascending rows have a phrase.
-pub(crate) struct PhraseCursor<'a> {
-    /// Each term's position in the query.
-    terms: Vec<(u32, Cursor<'a>)>,
-    slop: u32,
-    scratch: Vec<u32>,
-}
-
-impl<'a> PhraseCursor<'a> {
-    pub fn new(terms: impl Iterator<Item = (u32, &'a Postings)>, slop: u32) -> Self {
-        let terms = terms.map(|(position, postings)| (position, Cursor::new(postings))).collect();
-        Self { terms, slop, scratch: Vec::new() }
-    }
-
-    #[inline]
-    pub fn has(&mut self, row: u32) -> bool {
-        let terms = self.terms.iter_mut().map(|(position, cursor)| {
-            (*position, cursor.find(row).map(|posting| cursor.positions(posting)).into_iter().flatten())
-        });
-        phrase::occurs(terms, self.slop, &mut self.scratch)
+    /// The gaps between the word's positions in a row. None if the row lacks it.
+    #[inline(always)]
+    pub fn gaps(&mut self, row: u32) -> &[u32] {
+        let Some(posting) = self.search(row) else { return &[] };
+        if self.starts.is_empty() {
+            self.decode_gaps();
+        }
+        let Some([start, end]) = self.starts.get(posting..posting + 2) else { return &[] };
+        self.gaps.get(*start as usize..*end as usize).unwrap_or_default()
     }
 }

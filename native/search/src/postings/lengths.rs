@@ -46,12 +46,22 @@ impl Lengths {
     /// [`Self::get`] for each of some of its rows.
     #[inline]
     pub(crate) fn gather(&self, rows: &[u32], lengths: &mut [u32]) {
+        if self.values.is_empty() {
+            return lengths.fill(0);
+        }
         let (start, values) = (self.start, &self.values[..]);
-        match values.len().checked_sub(1).filter(|_| self.long.is_empty()) {
-            Some(last) => (lengths.iter_mut().zip(rows)).for_each(|(length, row)| {
-                *length = values[last.min(row.wrapping_sub(start) as usize)].into()
-            }),
-            None => lengths.iter_mut().zip(rows).for_each(|(length, row)| *length = self.get(*row)),
+        let last = (values.len() - 1) as u32;
+        // In three passes, of which the first and the last take vector instructions.
+        lengths.iter_mut().zip(rows).for_each(|(index, row)| *index = last.min(row.wrapping_sub(start)));
+        let lengths = lengths.get_mut(..rows.len()).unwrap_or_default();
+        for length in lengths.iter_mut() {
+            // SAFETY: the first pass made each of these an index that is at most `last`.
+            *length = unsafe { *values.get_unchecked(*length as usize) }.into();
+        }
+        if !self.long.is_empty()
+            && lengths.iter().fold(0, |longest, length| longest.max(*length)) == LONG.into()
+        {
+            lengths.iter_mut().zip(rows).for_each(|(length, row)| *length = self.get(*row));
         }
     }
 

@@ -2,9 +2,11 @@
 
 mod builder;
 mod cursor;
+mod impacts;
 pub mod intersection;
 mod invert;
 mod lengths;
+pub(crate) mod phrase;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -13,9 +15,11 @@ use std::sync::{Arc, OnceLock};
 use fixedbitset::FixedBitSet;
 
 pub use self::builder::Builder;
-pub(crate) use self::cursor::{Cursor, PhraseCursor};
+pub(crate) use self::cursor::Cursor;
+pub(crate) use self::impacts::Impacts;
 pub use self::invert::{Chunk, Inverter};
 pub use self::lengths::Lengths;
+pub(crate) use self::phrase::PhraseCursor;
 use crate::packing::{BLOCK, Packed, Values};
 
 pub(crate) const K1: f64 = 1.2;
@@ -31,7 +35,7 @@ const WORD_BYTES: usize = size_of::<Postings>() + 64;
 pub fn estimated_bytes(documents: u64, fragments: u64, with_positions: bool) -> u64 {
     // A fragment begins and ends with a block that is not full, and those are not packed.
     let plain = documents.min(fragments * BLOCK as u64);
-    (3 + 2 * u64::from(with_positions)) * documents + 5 * plain + documents.min(fragments) * WORD_BYTES as u64
+    (4 + 2 * u64::from(with_positions)) * documents + 5 * plain + documents.min(fragments) * WORD_BYTES as u64
 }
 
 /// BM25's factor for a term's frequency in a row, without `k1 + 1`. It is below one.
@@ -51,11 +55,21 @@ pub(crate) fn stretched(saturation: f32, ratio: f32) -> f32 {
 pub(crate) struct Impact(u8);
 
 impl Impact {
+    /// It is never zero.
+    #[inline]
     pub fn of(saturation: f32) -> Self {
-        // Truncation plus one rounds up, and the cast saturates.
-        Self((saturation * MAX_IMPACT + 1.0) as u8)
+        // Beside 2^23 a float has room for whole numbers only, so its last byte is the nearest one.
+        // Unlike a cast, this takes vector instructions.
+        const WHOLE: f32 = (1 << 23) as f32;
+        Self(((saturation * MAX_IMPACT + 0.501).min(MAX_IMPACT) + WHOLE).to_bits() as u8)
     }
 
+    #[inline]
+    pub fn greatest(impacts: &[Self]) -> Self {
+        Self(impacts.iter().fold(0, |greatest, impact| greatest.max(impact.0)))
+    }
+
+    #[inline]
     pub fn saturation(self) -> f32 {
         f32::from(self.0) * (1.0 / MAX_IMPACT)
     }
@@ -66,6 +80,8 @@ impl Impact {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Block {
     pub first: u32,
+    /// The postings before it.
+    index: u32,
     /// Where its bytes start in `data`, and in `positions`.
     data: usize,
     positions: usize,
@@ -84,6 +100,9 @@ pub struct Postings {
     /// The greatest of its blocks.
     pub(crate) impact: Impact,
     dense: Option<Box<Dense>>,
+    /// The postings that were ranked for want of `impacts`.
+    ranked: AtomicUsize,
+    impacts: OnceLock<Box<Impacts>>,
 }
 
 #[derive(Debug, Default)]
@@ -209,10 +228,15 @@ impl Postings {
         }
     }
 
-    /// With the bitset that it may get.
+    /// With the bitset and the impacts that it may get.
     pub fn bytes(&self) -> usize {
         let dense = self.dense.as_ref().map_or(0, |dense| size_of::<Dense>() + dense.rows / 8);
-        WORD_BYTES + size_of_val(&*self.blocks) + self.data.len() + self.positions.len() + dense
+        WORD_BYTES
+            + size_of_val(&*self.blocks)
+            + self.data.len()
+            + self.positions.len()
+            + dense
+            + self.impact_bytes()
     }
 }
 
@@ -278,8 +302,7 @@ pub(crate) mod tests {
                 assert!(set.ones().eq(rows.iter().map(|row| *row as usize)));
                 let mut cursor = Cursor::new(&postings);
                 for (at, _) in expected {
-                    let posting = cursor.find(asked[at]).unwrap();
-                    assert!(cursor.positions(posting).eq(positions_of(asked[at])));
+                    assert!(phrase::positions(cursor.gaps(asked[at])).eq(positions_of(asked[at])));
                 }
             }
             assert_eq!(postings.bits(0).is_some(), share > 0.04);
@@ -287,10 +310,10 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn a_common_word_takes_under_two_bytes_a_row() {
+    fn a_common_word_takes_under_three_bytes_a_row() {
         let mut builder = Builder::default();
         (0..ROWS).step_by(3).for_each(|row| builder.push(row, 1 + row % 4, None::<std::iter::Empty<u32>>));
         let postings = builder.finish(&Lengths::new(0, &[9; ROWS as usize]));
-        assert!(postings.bytes() < 2 * postings.count, "{}", postings.bytes());
+        assert!(postings.bytes() < 3 * postings.count, "{}", postings.bytes());
     }
 }

@@ -9,13 +9,16 @@ use super::race::Race;
 use crate::interrupt::checkpoint;
 use crate::packing::BLOCK;
 use crate::postings::Cursor;
+use crate::simd;
 
-/// Its sums stay in the processor's second cache.
-const WINDOW: usize = if cfg!(test) { 1 << 13 } else { 1 << 16 };
+/// Its sums about fit the processor's second cache. A smaller one decodes more blocks twice, at its ends.
+const WINDOW: usize = if cfg!(test) { 1 << 13 } else { 1 << 17 };
 /// Adding this many blocks costs about as much as a pass over the sums.
 const BLOCKS_PER_PASS: usize = WINDOW / 4096;
 /// Looking up a row in the words that are left costs about as much as adding this many postings.
-const LOOKUP_COST: usize = 8;
+const LOOKUP_COST: usize = 6;
+/// The rows that can still reach the cut are counted in one group of this many.
+const SAMPLED_ONE_IN: usize = 16;
 /// Sums are compared this many at a time.
 const GROUP: usize = 32;
 
@@ -64,6 +67,30 @@ pub(super) fn by_windows(race: &mut Race, parts: &mut [Part]) {
     }
 }
 
+/// Adds each row's part to its sum, if it is in the window that starts at `first`.
+#[inline(never)]
+fn scatter(rows: &[u32], parts: &[f32], first: u32, sums: &mut [f32]) {
+    let is_inside = |row: &u32| (row.wrapping_sub(first) as usize) < sums.len();
+    let is_whole = rows.first().is_some_and(is_inside) && rows.last().is_some_and(is_inside);
+    let below = |limit: usize| rows.partition_point(|row| (*row as usize) < limit);
+    let own =
+        if is_whole { 0..rows.len() } else { below(first as usize)..below(first as usize + sums.len()) };
+    let (Some(rows), Some(parts), Some(last)) =
+        (rows.get(own.clone()), parts.get(own), sums.len().checked_sub(1))
+    else {
+        return;
+    };
+    let index = |row: u32| last.min(row.wrapping_sub(first) as usize);
+    // The rows differ, so a few sums can be read before any is written.
+    let ((some_rows, rest), (some_parts, rest_parts)) = (rows.as_chunks::<4>(), parts.as_chunks::<4>());
+    for (rows, parts) in some_rows.iter().zip(some_parts) {
+        let indexes = rows.map(index);
+        let added: [f32; 4] = std::array::from_fn(|at| sums[indexes[at]] + parts[at]);
+        indexes.into_iter().zip(added).for_each(|(index, sum)| sums[index] = sum);
+    }
+    rest.iter().zip(rest_parts).for_each(|(row, part)| sums[index(*row)] += part);
+}
+
 impl Window<'_, '_> {
     fn run(&mut self, race: &mut Race, mut words: &[Stretch]) {
         let mut is_primed = false;
@@ -73,7 +100,13 @@ impl Window<'_, '_> {
                     self.prime(race, words);
                 }
                 let least = race.cut() - word.rest;
-                let reaching = || self.sums.iter().map(|sum| u32::from(*sum >= least)).sum::<u32>() as usize;
+                let sampled = self.sums.as_chunks().0.iter().step_by(SAMPLED_ONE_IN);
+                let reaching = || {
+                    SAMPLED_ONE_IN
+                        * sampled
+                            .map(|group| simd::reaching(group, least).count_ones() as usize)
+                            .sum::<usize>()
+                };
                 if least > 0.0 && reaching() * LOOKUP_COST < word.blocks.len() * BLOCK {
                     break;
                 }
@@ -97,11 +130,8 @@ impl Window<'_, '_> {
         checkpoint();
         for block in word.blocks.clone() {
             self.candidates.load(&self.parts[word.part], block);
-            for (row, part) in self.candidates.iter() {
-                if let Some(sum) = self.sums.get_mut(row.wrapping_sub(self.first) as usize) {
-                    *sum += part;
-                }
-            }
+            let Candidates { rows, sums, count, .. } = &self.candidates;
+            scatter(&rows[..*count], sums, self.first, &mut self.sums);
         }
     }
 
@@ -109,8 +139,7 @@ impl Window<'_, '_> {
     fn each_reaching(&self, least: f32, mut visit: impl FnMut(u32, f32) -> f32) {
         let mut least = least.max(f32::MIN_POSITIVE);
         for (group, first) in self.sums.as_chunks::<GROUP>().0.iter().zip((self.first..).step_by(GROUP)) {
-            let mut reaching =
-                group.iter().zip(0..).fold(0_u32, |bits, (sum, at)| bits | u32::from(*sum >= least) << at);
+            let mut reaching = simd::reaching(group, least);
             while reaching != 0 {
                 let at = reaching.trailing_zeros();
                 least = least.max(visit(first + at, group[at as usize % GROUP]));
@@ -121,7 +150,7 @@ impl Window<'_, '_> {
 
     /// Raises the cut early, with the rows that the rare words favour.
     fn prime(&mut self, race: &mut Race, left: &[Stretch]) {
-        let (mut best, k, mut least) = (Vec::<(u32, f32)>::new(), race.k(), race.cut() / 2.0);
+        let (mut best, k, mut least) = (Vec::<(u32, f32)>::new(), race.k(), race.cut());
         let trim = |best: &mut Vec<(u32, f32)>| {
             let last = best.select_nth_unstable_by(k - 1, |one, other| other.1.total_cmp(&one.1)).1.1;
             best.truncate(k);
@@ -169,5 +198,6 @@ impl Window<'_, '_> {
                 race.review();
             }
         }
+        race.settle();
     }
 }

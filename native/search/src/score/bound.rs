@@ -4,11 +4,16 @@ use std::ops::Range;
 
 use super::Scorer;
 use crate::packing::BLOCK;
-use crate::postings::{B, Cursor, Impact, K1, Lengths, Postings, stretched};
-use crate::{Matcher, Query, Term, Weights};
+use crate::postings::{B, Cursor, Impact, Impacts, K1, Lengths, Postings, stretched};
+use crate::{Matcher, Query, Term, Weights, simd};
 
 /// Covers the rounding of a ceiling, and of the score that it is held against.
 const CEILING_MARGIN: f64 = 1.0001;
+
+/// Impacts serve until the table's average length has moved from theirs by this share.
+const MOST_DRIFT: f32 = 0.02;
+/// Looking up a row without impacts costs about as much as making this many.
+const LOOKUP_COST: usize = 4;
 
 /// One word's part in the sum that bounds every score, whatever the query's operators.
 #[derive(Clone, Copy)]
@@ -18,8 +23,9 @@ pub(super) struct Part<'a> {
     pub weight: f32,
     /// What a token of a row adds to the denominator of its saturation.
     per_token: f32,
-    /// The table's average length over the one that impacts assume.
+    /// The table's average length over the one that the impacts assume: its postings', or else its blocks'.
     stretch: f32,
+    impacts: Option<&'a Impacts>,
 }
 
 /// Ascending rows of one block at most, each with the sum of some words' parts.
@@ -29,6 +35,7 @@ pub(super) struct Candidates {
     pub count: usize,
     frequencies: [u32; BLOCK],
     lengths: [u32; BLOCK],
+    impacts: [Impact; BLOCK],
 }
 
 impl<'a> Scorer<'a> {
@@ -36,12 +43,18 @@ impl<'a> Scorer<'a> {
     pub(super) fn parts(&self) -> Vec<Part<'a>> {
         let mut parts = Vec::with_capacity(self.terms.len());
         for term in &self.terms {
-            parts.extend(term.words.iter().map(|word| Part {
-                postings: word.postings,
-                lengths: term.lengths,
-                weight: word.weight as f32,
-                per_token: (K1 * B / term.average_length) as f32,
-                stretch: (term.average_length / term.lengths.average) as f32,
+            let stretch = |average: f64| (term.average_length / average) as f32;
+            parts.extend(term.words.iter().map(|word| {
+                let impacts = word.postings.impacts(term.lengths, term.average_length);
+                let impacts = impacts.filter(|impacts| (stretch(impacts.average) - 1.0).abs() <= MOST_DRIFT);
+                Part {
+                    postings: word.postings,
+                    lengths: term.lengths,
+                    weight: word.weight as f32,
+                    per_token: (K1 * B / term.average_length) as f32,
+                    stretch: stretch(impacts.map_or(term.lengths.average, |impacts| impacts.average)),
+                    impacts,
+                }
             }));
         }
         let identity = |part: &Part| (std::ptr::from_ref(part.postings).addr(), part.per_token.to_bits());
@@ -55,65 +68,132 @@ impl<'a> Scorer<'a> {
     }
 }
 
+/// A row that lacks the word gets `without`. Inlined, it would lose its vector instructions.
+#[inline(never)]
+fn add_impacts(sums: &mut [f32], impacts: &[Impact], weight: f32, without: f32) {
+    for (sum, impact) in sums.iter_mut().zip(impacts) {
+        *sum += if *impact == Impact::default() { without } else { weight * impact.saturation() };
+    }
+}
+
 impl Part<'_> {
+    /// What it adds for an impact's saturation of one.
     #[inline]
-    pub fn bound(&self, impact: Impact) -> f32 {
-        self.weight * stretched(impact.saturation(), self.stretch)
+    fn stretched_weight(&self) -> f32 {
+        self.weight * self.stretch.max(1.0)
+    }
+
+    /// The most that it adds to a sum beyond a row's score.
+    pub fn excess(&self) -> f32 {
+        self.impacts
+            .map_or(0.0, |_| self.stretched_weight() * (1.01 / 255.0 + 1.1 * (self.stretch - 1.0).abs()))
+    }
+
+    /// The most that it adds to any row.
+    #[inline]
+    pub fn bound(&self) -> f32 {
+        match self.impacts {
+            Some(impacts) => self.stretched_weight() * impacts.greatest.saturation(),
+            None => self.weight * stretched(self.postings.impact.saturation(), self.stretch),
+        }
     }
 
     #[inline]
     pub fn bound_in(&self, blocks: Range<usize>) -> f32 {
-        self.bound(self.postings.blocks[blocks].iter().map(|block| block.impact).max().unwrap_or_default())
+        match self.impacts {
+            Some(impacts) => {
+                self.stretched_weight() * Impact::greatest(&impacts.of_blocks[blocks]).saturation()
+            }
+            None => {
+                let impact = self.postings.blocks[blocks].iter().map(|block| block.impact).max();
+                self.weight * stretched(impact.unwrap_or_default().saturation(), self.stretch)
+            }
+        }
     }
 
-    #[inline]
-    fn of(&self, frequency: u32, length: u32) -> f32 {
-        // Only signed numbers convert in one instruction, and no row has two billion tokens.
-        let (frequency, length) = (frequency as i32 as f32, length as i32 as f32);
-        self.weight * frequency / (frequency + (K1 * (1.0 - B)) as f32 + self.per_token * length)
+    /// A row that lacks the word gets `without`. Inlined, it would lose its vector instructions.
+    #[inline(never)]
+    fn add_to(&self, sums: &mut [f32], frequencies: &[u32], lengths: &[u32], without: f32) {
+        let (weight, per_token) = (self.weight, self.per_token);
+        for ((sum, frequency), length) in sums.iter_mut().zip(frequencies).zip(lengths) {
+            // Only signed numbers convert in one instruction, and no row has two billion tokens.
+            let (frequency, length) = (*frequency as i32 as f32, *length as i32 as f32);
+            let part = weight * frequency / (frequency + (K1 * (1.0 - B)) as f32 + per_token * length);
+            *sum += if frequency == 0.0 { without } else { part };
+        }
     }
 }
 
 impl Candidates {
     pub fn new() -> Self {
-        Self { rows: [0; BLOCK], sums: [0.0; BLOCK], count: 0, frequencies: [0; BLOCK], lengths: [0; BLOCK] }
+        Self {
+            rows: [0; BLOCK],
+            sums: [0.0; BLOCK],
+            count: 0,
+            frequencies: [0; BLOCK],
+            lengths: [0; BLOCK],
+            impacts: [Impact::default(); BLOCK],
+        }
     }
 
     /// Becomes the rows of one of a word's blocks.
     #[inline]
     pub fn load(&mut self, part: &Part, block: usize) {
         let rows = part.postings.rows(block, &mut self.rows);
-        part.lengths.gather(rows, &mut self.lengths);
-        let frequencies = part.postings.frequencies(block, &mut self.frequencies);
-        for ((sum, frequency), length) in self.sums.iter_mut().zip(frequencies).zip(&self.lengths) {
-            *sum = part.of(*frequency, *length);
-        }
         self.count = rows.len();
+        let sums = &mut self.sums[..rows.len()];
+        sums.fill(0.0);
+        if let Some(impacts) = part.impacts {
+            return add_impacts(
+                sums,
+                &impacts.values[part.postings.indexes(block)],
+                part.stretched_weight(),
+                0.0,
+            );
+        }
+        part.postings.charge(rows.len());
+        part.lengths.gather(rows, &mut self.lengths);
+        part.add_to(sums, part.postings.frequencies(block, &mut self.frequencies), &self.lengths, 0.0);
     }
 
     /// Adds a word's part to each sum. With `is_needed`, a row without the word can reach nothing.
     #[inline]
     pub fn add(&mut self, part: &Part, cursor: &mut Cursor, is_needed: bool) {
-        let rows = &self.rows[..self.count];
-        cursor.frequencies_of(rows, &mut self.frequencies);
-        part.lengths.gather(rows, &mut self.lengths);
+        let (rows, sums) = (&self.rows[..self.count], &mut self.sums[..self.count]);
         let without = if is_needed { f32::NAN } else { 0.0 };
-        for ((sum, frequency), length) in
-            self.sums[..self.count].iter_mut().zip(&self.frequencies).zip(&self.lengths)
-        {
-            *sum += if *frequency == 0 { without } else { part.of(*frequency, *length) };
+        match (part.impacts, part.postings.bits(0)) {
+            _ if rows.is_empty() => return,
+            (Some(impacts), Some(bits)) => impacts.look_up(bits, rows, &mut self.impacts),
+            (Some(impacts), None) => {
+                self.impacts = [Impact::default(); BLOCK];
+                cursor.each_found(rows, |cursor, at, posting| {
+                    self.impacts[at] = impacts.values.get(cursor.index(posting)).copied().unwrap_or_default()
+                });
+            }
+            (None, _) => {
+                part.postings.charge(LOOKUP_COST * rows.len());
+                self.frequencies[..rows.len()].fill(0);
+                cursor
+                    .each_found(rows, |cursor, at, posting| self.frequencies[at] = cursor.frequency(posting));
+                part.lengths.gather(rows, &mut self.lengths);
+                return part.add_to(sums, &self.frequencies, &self.lengths, without);
+            }
         }
+        add_impacts(sums, &self.impacts, part.stretched_weight(), without);
     }
 
-    /// Keeps the rows whose sums reach `least`. It has no branch, which the processor could not predict.
+    /// Keeps the rows whose sums reach `least`.
     #[inline]
     pub fn keep(&mut self, least: f32) {
         let mut kept = 0;
-        if self.sums[..self.count].iter().fold(false, |any, sum| any | (*sum >= least)) {
-            for at in 0..self.count.min(BLOCK) {
-                let (row, sum) = (self.rows[at], self.sums[at]);
-                (self.rows[kept % BLOCK], self.sums[kept % BLOCK]) = (row, sum);
-                kept += usize::from(sum >= least);
+        for first in (0..self.count).step_by(32) {
+            let own = u32::MAX >> (first + 32).saturating_sub(self.count);
+            let mut reaching = own & simd::reaching(&self.sums.as_chunks().0[first / 32], least);
+            while reaching != 0 {
+                let at = (first + reaching.trailing_zeros() as usize) % BLOCK;
+                (self.rows[kept % BLOCK], self.sums[kept % BLOCK]) = (self.rows[at], self.sums[at]);
+                kept += 1;
+                reaching &= reaching - 1;
             }
         }
         self.count = kept;

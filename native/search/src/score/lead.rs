@@ -18,11 +18,10 @@ struct Follower<'p, 'a> {
 
 /// For rows that have any of the words.
 pub(super) fn by_turns(race: &mut Race, parts: &mut [Part]) {
-    let bound = |part: &Part| part.bound(part.postings.impact);
-    parts.sort_unstable_by(|one, other| bound(other).total_cmp(&bound(one)));
+    parts.sort_unstable_by(|one, other| other.bound().total_cmp(&one.bound()));
     // A row with an earlier word has had its turn.
     for leader in 0..parts.len() {
-        if parts[leader..].iter().map(bound).sum::<f32>() < race.cut() {
+        if parts[leader..].iter().map(Part::bound).sum::<f32>() < race.cut() {
             break;
         }
         lead(race, &parts[leader..], false, None);
@@ -40,10 +39,10 @@ fn lead(race: &mut Race, parts: &[Part], needs_all: bool, mut phrase: Option<Phr
     checkpoint();
     let follower = |part| Follower { part, cursor: Cursor::new(part.postings), block: 0, rest: 0.0 };
     let mut followers: Vec<_> = others.iter().map(follower).collect();
-    let most: f32 = others.iter().map(|part| part.bound(part.postings.impact)).sum();
+    let most: f32 = others.iter().map(Part::bound).sum();
     let mut candidates = Candidates::new();
     for (number, block) in leader.postings.blocks.iter().enumerate() {
-        let (cut, own) = (race.cut(), leader.bound(block.impact));
+        let (cut, own) = (race.cut(), leader.bound_in(number..number + 1));
         if own + most < cut {
             continue;
         }

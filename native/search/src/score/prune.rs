@@ -58,7 +58,8 @@ impl<'a> Scorer<'a> {
     ) -> Race<'r, 'a> {
         let (shape, matcher) = (self.shape(), self.matcher);
         let lacks_a_term = self.terms.iter().any(|term| term.words.is_empty());
-        let mut race = Race::new(self, within, first_address, top, !matches!(shape, Shape::Other));
+        let excess = (!matches!(shape, Shape::Other)).then(|| parts.iter().map(Part::excess).sum());
+        let mut race = Race::new(self, within, first_address, top, excess);
         match shape {
             Shape::All(_) if lacks_a_term => {}
             Shape::All(phrase) => {
@@ -77,7 +78,7 @@ impl<'a> Scorer<'a> {
         let mut parts = self.parts();
         let postings: usize = parts.iter().map(|part| part.postings.count).sum();
         if !are_plain(&parts) || rows.count_ones(..) * SCORING_COST < postings {
-            return Race::new(self, rows, first_address, top, false).score_the_rest();
+            return Race::new(self, rows, first_address, top, None).score_the_rest();
         }
         let mut race = self.race(&mut parts, rows, first_address, top);
         if race.cut() <= 0.0 {
@@ -145,7 +146,7 @@ mod tests {
     #[test]
     fn pruning_never_changes_the_answer() {
         let rng = &mut StdRng::seed_from_u64(10);
-        for round in 0..180 {
+        for round in 0..72 {
             let mut case = match round % 4 {
                 0 => Case::random(rng, &CORPUS, 2),
                 1 => Case::random(rng, &CORPUS, 1),
@@ -157,7 +158,11 @@ mod tests {
             // The table's rows may be shorter or longer than this fragment's.
             case.stretch(*[0.3, 1.0, 4.0].choose(rng).unwrap());
             let within = CORPUS.some_rows(rng, [1.0, 0.9, 0.02][round % 3]);
-            rank(&case, &within, *[1, 10, 300, 30_000].choose(rng).unwrap(), rng.random());
+            // Later rankings have the impacts that earlier ones made, under an average that has moved.
+            for drift in [1.0, 0.985, 1.03, 1.5] {
+                case.stretch(drift);
+                rank(&case, &within, *[1, 10, 10, 300, 30_000].choose(rng).unwrap(), rng.random());
+            }
         }
     }
 

@@ -16,9 +16,9 @@ pub(super) struct Race<'r, 'a> {
     pub within: &'r FixedBitSet,
     first_address: u64,
     top: &'r mut Top,
-    /// A row's sum is its score, but for rounding.
-    sums_are_scores: bool,
-    /// A little below one: it covers that rounding.
+    /// The most that a row's sum exceeds its score. Absent where the sum is only a bound.
+    excess: Option<f32>,
+    /// A little below one: it covers the rounding of sums.
     slack: f32,
     waiting: Vec<(u32, f32)>,
     /// k of the waiting rows score no less.
@@ -34,17 +34,17 @@ impl<'r, 'a> Race<'r, 'a> {
         within: &'r FixedBitSet,
         first_address: u64,
         top: &'r mut Top,
-        sums_are_scores: bool,
+        excess: Option<f32>,
     ) -> Self {
         let words: usize = scorer.terms.iter().map(|term| term.words.len()).sum();
         Self {
             slack: (1.0 - (64 + 2 * words) as f32 * f32::EPSILON).max(0.5),
-            crowd: if sums_are_scores { top.k() } else { SCORED_AT_A_TIME.max(words) },
+            crowd: if excess.is_some() { top.k() } else { SCORED_AT_A_TIME.max(words) },
             scorer,
             within,
             first_address,
             top,
-            sums_are_scores,
+            excess,
             waiting: Vec::new(),
             floor: f32::NEG_INFINITY,
             entered: FixedBitSet::new(),
@@ -78,7 +78,7 @@ impl<'r, 'a> Race<'r, 'a> {
         if self.waiting.len() < self.crowd {
             return;
         }
-        if !self.sums_are_scores {
+        if self.excess.is_none() {
             return self.settle();
         }
         self.trim();
@@ -89,10 +89,12 @@ impl<'r, 'a> Race<'r, 'a> {
     }
 
     fn trim(&mut self) {
-        if self.sums_are_scores && self.waiting.len() >= self.k() {
+        if let Some(excess) = self.excess
+            && self.waiting.len() >= self.k()
+        {
             let last = self.k() - 1;
             let sum = self.waiting.select_nth_unstable_by(last, |one, other| other.1.total_cmp(&one.1)).1.1;
-            self.floor = self.floor.max(sum * self.slack);
+            self.floor = self.floor.max(sum * self.slack - excess);
         }
         let cut = self.cut();
         self.waiting.retain(|(_, sum)| *sum >= cut);

@@ -40,9 +40,11 @@ mod tests {
 
     use super::*;
     use crate::model::word;
-    use crate::postings::{Cursor, Lengths, saturation};
+    use crate::postings::{Cursor, Lengths, phrase, saturation};
     use crate::spelling::Terms;
 
+    /// A document's fragment and row.
+    type Place = fn(u32) -> Option<(u32, u32)>;
     type Occurrences = BTreeMap<String, BTreeMap<usize, Vec<u32>>>;
 
     /// Inverts random documents in runs of so many.
@@ -82,7 +84,7 @@ mod tests {
         assert!(lists.iter().map(|(word, ..)| word).eq(expected.keys()));
         let scoring =
             Scoring { documents: 3000, tokens: lengths.iter().map(|length| u64::from(*length)).sum() };
-        let layouts: [fn(u32) -> Option<(u32, u32)>; 4] = [
+        let layouts: [Place; 4] = [
             |document| Some((7, document)),
             |document| Some((document / 1000, document % 1000 + document % 1000 / 400)),
             |document| (document % 3 > 0).then_some((document / 1500, document)),
@@ -117,9 +119,8 @@ mod tests {
                 );
                 for ((fragment, row), positions) in rows {
                     let (postings, lengths) = (&placed[&fragment], &layout.lengths[&fragment]);
-                    let mut cursor = Cursor::new(postings);
-                    let posting = cursor.find(row).unwrap();
-                    assert!(cursor.positions(posting).eq(positions.iter().copied()), "{word} in {row}");
+                    let found: Vec<_> = phrase::positions(Cursor::new(postings).gaps(row)).collect();
+                    assert_eq!(&found, positions, "{word} in {row}");
                     let own = saturation(positions.len() as u32, lengths.get(row), lengths.average) as f32;
                     assert!(own <= postings.blocks[postings.seek(0, row)].impact.saturation() + 1e-6);
                 }

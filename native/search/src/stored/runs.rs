@@ -37,9 +37,13 @@ impl Run {
         Self { lists: Vec::new(), with_positions, occurrence_bytes: 0 }
     }
 
-    /// Documents must come in order.
+    /// Takes terms and their positions out of `found`. Documents must come in order.
+    pub fn add_all(&mut self, document: u32, found: &mut Vec<(u32, u32)>) {
+        found.drain(..).for_each(|(term, position)| self.add(term, document, position));
+    }
+
     #[inline]
-    pub fn add(&mut self, term: u32, document: u32, position: u32) {
+    pub(super) fn add(&mut self, term: u32, document: u32, position: u32) {
         if term as usize >= self.lists.len() {
             self.lists.resize_with(term as usize + 1, List::default);
         }

@@ -29,7 +29,7 @@ trait Analysing extends Expression with CodegenFallback {
     val strings = text match {
       case array: ArrayData =>
         (0 until array.numElements()).filterNot(array.isNullAt).map(array.getUTF8String)
-      case other => Option(other.asInstanceOf[UTF8String]).toSeq
+      case other => Option(other.asInstanceOf[UTF8String]).toList
     }
     strings.foldLeft(proto.MatchRow.Document.newBuilder.setIsNull(text == null))((document, string) =>
       document.addStrings(unsafeWrap(string.getBytes))

@@ -77,15 +77,16 @@ final case class Search(
     vocabulary.fold(message(text))(words => message(text, Seq(words.path)))
 
   @transient private lazy val constantMessage = Constant.unapply(query).map(rowMessage)
+  @transient private lazy val constantBytes = constantMessage.map(_.toByteString)
 
   @transient private lazy val expansions = vocabulary.map { words =>
     val expand = proto.ExpandSearch.newBuilder.setTable(words.table).setSearch(constantMessage.get)
-    Engine.call(proto.Request.newBuilder.setExpandSearch(expand)).getPrepared.getStatistics
+    Engine.call(proto.Request.newBuilder.setExpandSearch(expand)).getPrepared.getStatistics.toByteString
   }
 
   override def eval(row: InternalRow): Any = {
     requireBound()
-    val request = proto.MatchRow.newBuilder.setSearch(constantMessage.getOrElse(rowMessage(query.eval(row))))
+    val request = proto.MatchRow.newBuilder.setSearch(constantBytes.getOrElse(rowMessage(query.eval(row)).toByteString))
     columns.foreach(column => request.addDocuments(document(column.eval(row))))
     expansions.foreach(request.setExpansions)
     Types.toCatalyst(Engine.invoke(proto.Request.newBuilder.setMatchRow(request)).getValue, dataType)
