@@ -1,4 +1,4 @@
-"""Segments that Lancet writes itself: pylance takes them for its own, and the files beside them are optional."""
+"""Segments that Lancet writes: pylance takes them for its own, and the files beside them are optional."""
 
 import random
 import shutil

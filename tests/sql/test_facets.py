@@ -98,7 +98,8 @@ def test_many_groups_come_as_partial_counts(db):
 
 @pytest.mark.core
 def test_few_groups_are_sorted_and_filtered_without_a_job(db):
-    rows = "SELECT int(id) id, if(id = 77, 'owl', if(id % 3 = 0, 'hen', 'fox')) body, id % 5 year FROM range(9000)"
+    body = "if(id = 77, 'owl', if(id % 3 = 0, 'hen', 'fox'))"
+    rows = f"SELECT int(id) id, {body} body, id % 5 year FROM range(9000)"
     db(f"CREATE TABLE {{t}} USING lance AS {rows}")
     db.index()
     query = "SELECT year, count(*) n FROM %s GROUP BY year HAVING year != 1 ORDER BY n DESC, year"

@@ -93,7 +93,18 @@ pub(crate) fn take_all(mut bytes: &[u8], count: usize, values: &mut Vec<u32>) ->
         rest.iter_mut().zip(bytes).for_each(|(value, byte)| *value = (*byte).into());
         return Some(());
     }
-    rest.iter_mut().try_for_each(|value| take_varint(&mut bytes).map(|taken| *value = taken as u32))
+    for value in rest {
+        *value = match *bytes {
+            // One byte or two, without a branch that the processor could not predict.
+            [low, high, ..] if low & high < 0x80 => {
+                let more = low >> 7;
+                bytes = &bytes[1 + usize::from(more)..];
+                u32::from(low & 0x7f) | u32::from(high * more) << 7
+            }
+            _ => take_varint(&mut bytes)? as u32,
+        };
+    }
+    Some(())
 }
 
 #[cfg(test)]

@@ -13,7 +13,9 @@ use crate::proto::join_step::Kind;
 use crate::proto::{JoinPlan, JoinSpec, JoinStep, Request, ScanPart, request};
 use crate::scan::{Program, indexes, output_schema, warnings};
 
-const BATCH_QUERIES: std::ops::RangeInclusive<u64> = 32..=2048;
+const BATCH_QUERIES: std::ops::RangeInclusive<u64> = 32..=1024;
+/// A batch of vectors reads nearly all of the index or the table, so a larger one pays.
+const BATCH_VECTORS: u64 = 2048;
 /// The winners that one batch may bring together from all parts.
 const MAX_BATCH_WINNERS: u64 = 1 << 20;
 /// One more query of natural text adds about a byte of postings for this many rows. That matters only
@@ -62,7 +64,8 @@ pub async fn plan(mut spec: JoinSpec, port: &Port) -> Result<JoinPlan> {
     let searchers = if whole { 1 } else { parts.len() as u64 };
     let task_rows = parts.iter().map(|part| uncovered_rows(&program, part)).max().unwrap_or(0);
     let affordable = runtime()?.build_bytes() / (task_rows / ROWS_PER_POSTING_BYTE).max(1);
-    let batch_queries = (affordable.clamp(*BATCH_QUERIES.start(), *BATCH_QUERIES.end()))
+    let of_text = affordable.clamp(*BATCH_QUERIES.start(), *BATCH_QUERIES.end());
+    let batch_queries = (if spec.search.is_some() { of_text } else { BATCH_VECTORS })
         .min(MAX_BATCH_WINNERS / (u64::from(spec.k) * searchers))
         .max(1);
     let mut facts = vec![format!("version: {}", program.fetcher.snapshot.version())];

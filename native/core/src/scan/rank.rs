@@ -27,7 +27,8 @@ impl Ranking<'_> {
     /// The most promising slice goes first. Its cut then rules out most of the others unseen.
     async fn run(
         &mut self,
-        heat: &mut [(Evaluator<'_>, FixedBitSet)],
+        contest: &Contest<'_>,
+        heat: &mut [(Evaluator<'_>, Option<FixedBitSet>)],
         ranked: &mut impl FnMut(usize, &Top) -> Result<()>,
     ) -> Result<()> {
         let ceilings =
@@ -41,6 +42,13 @@ impl Ranking<'_> {
                 break;
             }
             let (evaluator, entrants) = &mut heat[index];
+            if matches!(self.filter, Filter::Search(call) if !evaluator.search.may_match(*call)) {
+                continue;
+            }
+            let entrants = match entrants {
+                Some(entrants) => entrants,
+                none => none.insert(contest.entrants(evaluator.search.slice).await?),
+            };
             let passed = match self.filter {
                 Filter::Search(call) if self.calls == [*call] => {
                     evaluator.search.rank(*call, entrants, self.top).await?
@@ -109,10 +117,15 @@ impl<'a> Contest<'a> {
         searcher.read_ahead(self.slices).await?;
         let (mut heat, mut room) = (Vec::new(), runtime()?.build_bytes() as usize / HEAT_ONE_IN);
         for (index, slice) in self.slices.iter().enumerate() {
-            let entrants = self.entrants(*slice).await?;
-            if !entrants.is_clear() {
-                let search = searcher.slice(*slice).await?;
-                room = search.bytes().map_or(0, |bytes| room.saturating_sub(bytes + entrants.len() / 8));
+            // Without a join's filter, only a slice that is ranked needs them.
+            let entrants = match self.allowed {
+                Some(_) => Some(self.entrants(*slice).await?),
+                None => None,
+            };
+            if !entrants.as_ref().is_some_and(FixedBitSet::is_clear) {
+                let (search, rows) =
+                    (searcher.slice(*slice).await?, self.program.fetcher.snapshot.size(slice.fragment)?.rows);
+                room = search.bytes().map_or(0, |bytes| room.saturating_sub(bytes + rows as usize / 8));
                 heat.push((
                     Evaluator { program: self.program, search, optimistic: self.optimistic },
                     entrants,
@@ -120,7 +133,7 @@ impl<'a> Contest<'a> {
             }
             if room == 0 || index + 1 == self.slices.len() {
                 for ranking in rankings.iter_mut() {
-                    ranking.run(&mut heat, ranked).await?;
+                    ranking.run(self, &mut heat, ranked).await?;
                 }
                 heat.clear();
                 room = runtime()?.build_bytes() as usize / HEAT_ONE_IN;

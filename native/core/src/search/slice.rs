@@ -4,7 +4,7 @@ use arrow::array::Array;
 use fixedbitset::FixedBitSet;
 use futures::TryStreamExt;
 use lancet_search::collect::Top;
-use lancet_search::{Matcher, Phrase, Query, Scorer};
+use lancet_search::{Matcher, Phrase, Query, Scorer, Term};
 
 use super::searcher::Searcher;
 use crate::Result;
@@ -61,6 +61,12 @@ impl<'a> SliceSearch<'a> {
     pub async fn rank(&mut self, call: usize, within: &FixedBitSet, top: &mut Top) -> Result<usize> {
         let (query, weights) = (self.ready(call, within).await?, required(self.searcher.weights.as_ref())?);
         Ok(self.matcher.rank(query, weights, within, address(self.slice.fragment, 0), top))
+    }
+
+    /// False if the slice lacks words that a call needs.
+    pub fn may_match(&self, call: usize) -> bool {
+        let words = |term: Term| self.matcher.field(term.field).by_pattern[term.pattern].len() as f64;
+        self.searcher.searches.calls[call].query.most_rows(&words) > 0.0
     }
 
     /// No row scores more by the sum of `calls`.

@@ -1,6 +1,7 @@
 //! Reads chosen columns of chosen rows, in address order and in their layouts.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch};
@@ -25,8 +26,11 @@ use crate::proto::sql_type::Kind;
 use crate::types::{convert, layout};
 use crate::{Error, Result};
 
-/// With more than one row in this many wanted, reading them all beats picking them out.
-const DENSE_ONE_IN: u64 = 8;
+/// Picking out a row costs about as much as reading this many stored bytes in order.
+const PICKING_BYTES: u64 = 16 << 10;
+/// With more than one row in so many wanted, reading them all beats picking them out: the first
+/// for long rows, and the last for short ones.
+const DENSE_ONE_IN: RangeInclusive<u64> = 8..=32;
 
 #[derive(Clone)]
 pub struct Fetcher {
@@ -84,7 +88,15 @@ impl Fetcher {
         }
         let (snapshot, ids) =
             (self.snapshot.clone(), selection.iter().map(|(id, _)| *id).collect::<Vec<_>>());
-        let most_read = selection.iter().map(|(_, rows)| rows.len() * DENSE_ONE_IN).sum::<u64>() as usize;
+        let dense_one_in = |id: u32| {
+            let skipped = self
+                .snapshot
+                .size(id)
+                .map_or(0, |size| PICKING_BYTES * u64::from(size.rows) / size.bytes.max(1));
+            skipped.clamp(*DENSE_ONE_IN.start(), *DENSE_ONE_IN.end())
+        };
+        let most_read =
+            selection.iter().map(|(id, rows)| rows.len() * dense_one_in(*id)).sum::<u64>() as usize;
         let batch_rows = snapshot.batch_rows(&ids, &projection, self.batch_rows.min(most_read)).await?;
         let mut scanner = self.scanner(ids.iter().copied())?;
         let explain =
@@ -111,7 +123,7 @@ impl Fetcher {
             span.insert_range(required(rows.min())?..=required(rows.max())?);
             let size = self.snapshot.size(fragment)?;
             everything &= span.len() == u64::from(size.rows);
-            if rows.len() * DENSE_ONE_IN < span.len() {
+            if rows.len() * dense_one_in(fragment) < span.len() {
                 everything = false;
                 asked.insert_bitmap(fragment, rows);
                 continue;

@@ -1,7 +1,7 @@
 //! Gives a rare long string a page of its own.
 //!
 //! Lance compresses a page's strings together, unless one is long. It then runs zstd on each alone,
-//! which for the short ones is several times slower, to write and to read, and saves less.
+//! which for the short ones takes twice as long to write, and several times as long to read.
 
 use std::sync::Arc;
 
