@@ -95,6 +95,30 @@ def test_with_a_guide_a_search_reads_only_its_own_lists(by_path):
     assert db.one(branch) == len(bm25(DOCUMENTS, "red only7"))
 
 
+@pytest.mark.parametrize("lacking", ["built by pylance", "remapped"])
+def test_optimize_index_gives_a_segment_its_guide_once(by_path, lacking):
+    db = by_path
+    write(db.path, DOCUMENTS, max_rows_per_file=1000)
+    if lacking == "remapped":
+        db.index("with_position = true, num_segments = 1")
+        db("OPTIMIZE {t}")
+    else:
+        db.dataset().create_scalar_index("body", "INVERTED", name="i", with_position=True)
+
+    def has_guide():
+        [index] = db.dataset().describe_indices()
+        [segment] = index.segments
+        return Path(db.path, "_indices", segment.uuid, "lancet_head_v1.bin").exists()
+
+    assert not has_guide()
+    db("ALTER TABLE {t} OPTIMIZE INDEX i")
+    assert has_guide()
+    check(db)
+    version = db.dataset().version
+    db("ALTER TABLE {t} OPTIMIZE INDEX i")
+    assert db.dataset().version == version
+
+
 def test_truncated_postings_behind_a_guide_are_named(by_path):
     db = by_path
     write(db.path, DOCUMENTS)

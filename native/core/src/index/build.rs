@@ -71,6 +71,7 @@ pub async fn build_segment(task: SegmentTask, port: &Port) -> Result<Vec<u8>> {
     let is_text = definition.method == Method::FullText;
     if let [only] = &sources[..]
         && is_text
+        && !text::gains_by_rebuilding(&snapshot, &definition, only)?
         && Segment::is_clean(&snapshot, only, &port.metrics).await?
     {
         return Ok(Vec::new());

@@ -17,7 +17,7 @@ use crate::base::cancel::blocking;
 use crate::base::memory::Reservation;
 use crate::base::runtime::runtime;
 use crate::base::spill::{Spill, SpillReader};
-use crate::table::indexes::{Definition, Documents, TextOptions, TextWriter};
+use crate::table::indexes::{Definition, Documents, TextOptions, TextWriter, has_guide};
 use crate::table::{Column, Snapshot};
 
 /// A partition ends at the first of these three. Lance's merges and compactions hold a whole one in
@@ -156,17 +156,32 @@ impl Partition {
 }
 
 /// `None` for an index of pylance's with a column or a format that only Lance can build.
+fn buildable(
+    snapshot: &Snapshot,
+    definition: &Definition,
+) -> Result<Option<(TextOptions, Column, Analyser)>> {
+    let options = TextOptions::of(&definition.params)?;
+    let column = definition.stored_column(snapshot).filter(Column::is_text);
+    let parts = column.zip(Analyser::of(&options).ok()).filter(|_| options.has_default_format());
+    Ok(parts.map(|(column, analyser)| (options, column, analyser)))
+}
+
+/// Whether a new build would be searched faster: a segment that Lance wrote or remapped has no guide.
+pub fn gains_by_rebuilding(
+    snapshot: &Snapshot,
+    definition: &Definition,
+    segment: &IndexMetadata,
+) -> Result<bool> {
+    Ok(!has_guide(segment) && buildable(snapshot, definition)?.is_some())
+}
+
+/// `None` where only Lance can build it.
 pub async fn build(
     snapshot: &Arc<Snapshot>,
     definition: &Definition,
     fragments: &[u32],
 ) -> Result<Option<IndexMetadata>> {
-    let options = TextOptions::of(&definition.params)?;
-    let column = definition.stored_column(snapshot).filter(Column::is_text);
-    let (Some(column), Ok(analyser), true) = (column, Analyser::of(&options), options.has_default_format())
-    else {
-        return Ok(None);
-    };
+    let Some((options, column, analyser)) = buildable(snapshot, definition)? else { return Ok(None) };
     let (mut batches, mut writer) =
         (rows::read(snapshot, column, fragments).await?, TextWriter::new(snapshot, &options).await?);
     let blank = || Partition::new(&analyser, options.has_positions());

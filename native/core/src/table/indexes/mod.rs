@@ -29,7 +29,7 @@ pub use self::guide::Documents;
 pub use self::list::List;
 pub use self::method::{Method, kind_of};
 pub use self::moves::records_moves;
-pub use self::text_reader::{DocumentSink, TextReader, opening_bytes};
+pub use self::text_reader::{DocumentSink, TextReader, has_guide, opening_bytes};
 pub use self::text_writer::TextWriter;
 use super::Snapshot;
 use crate::Result;

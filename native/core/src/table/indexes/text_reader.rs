@@ -49,6 +49,10 @@ fn head_bytes(segment: &IndexMetadata) -> Option<u64> {
     segment.files.iter().flatten().find(|file| file.path == HEAD_FILE).map(|file| file.size_bytes)
 }
 
+pub fn has_guide(segment: &IndexMetadata) -> bool {
+    head_bytes(segment).is_some()
+}
+
 /// What is read of a full-text segment before any postings are, if the manifest tells.
 pub fn opening_bytes(segment: &IndexMetadata) -> Option<u64> {
     let others = segment.files.as_ref()?.iter().filter(|file| !file.path.ends_with(INVERT_LIST_FILE));
@@ -76,7 +80,7 @@ impl<'a> TextReader<'a> {
     }
 
     async fn guide(&self) -> Result<Option<&Guide>> {
-        if head_bytes(self.segment).is_none() {
+        if !has_guide(self.segment) {
             return Ok(None);
         }
         let open = || async {
