@@ -12,7 +12,7 @@ import io.lancet.proto.{JoinBatch, JoinPlan, Reply}
 import io.lancet.spark.Engine
 import io.lancet.spark.scan.{ArrowVector, ScanMetric}
 import org.apache.spark.{Partition, Partitioner, TaskContext}
-import org.apache.spark.rdd.{DeterministicLevel, RDD}
+import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.util.ArrayData
@@ -31,8 +31,10 @@ final class JoinSteps(@transient plan: JoinPlan, metrics: Map[String, SQLMetric]
       output: StructType
   ): RDD[InternalRow] = {
     val lanes = queries.getNumPartitions max queries.context.defaultParallelism
+    // A split into one drops nothing. It tells Spark that rows in another order would give other batches.
+    val cut = new Batches(queries, value, row, plan.getBatchQueries).randomSplit(Array(1.0), 0).head
     // The shuffle spreads the work evenly, and keeps the queries for the steps that read them twice.
-    val batches = new Batches(queries, value, row, plan.getBatchQueries).partitionBy(Lanes(1, lanes))
+    val batches = cut.partitionBy(Lanes(1, lanes))
     val ranked = Seq.tabulate(plan.getRoundsCount)(plan.getRounds).foldLeft(batches)(round(lanes))
     val request = queries.context.broadcast(plan.getFetch.toByteArray)
     ranked.mapPartitions(fetch(request.value, output, _))
@@ -144,13 +146,6 @@ private object JoinSteps {
   final class Batches(queries: RDD[InternalRow], value: Expression, row: Expression, size: Int)
       extends RDD[Record](queries) {
     override protected def getPartitions: Array[Partition] = firstParent[InternalRow].partitions
-
-    /** Rows in another order would give other batches. */
-    override protected def getOutputDeterministicLevel: DeterministicLevel.Value =
-      super.getOutputDeterministicLevel match {
-        case DeterministicLevel.UNORDERED => DeterministicLevel.INDETERMINATE
-        case level => level
-      }
 
     private def message(value: Any): JoinBatch.Query = value match {
       case vector: ArrayData =>
