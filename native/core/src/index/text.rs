@@ -159,7 +159,7 @@ impl Partition {
 fn buildable(
     snapshot: &Snapshot,
     definition: &Definition,
-) -> Result<Option<(TextOptions, Column, Analyser)>> {
+) -> Result<Option<(TextOptions, Column, Arc<Analyser>)>> {
     let options = TextOptions::of(&definition.params)?;
     let column = definition.stored_column(snapshot).filter(Column::is_text);
     let parts = column.zip(Analyser::of(&options).ok()).filter(|_| options.has_default_format());
