@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::Result;
+use crate::base::runtime::runtime;
 
 tokio::task_local! {
     static CURRENT: Token;
@@ -39,5 +40,5 @@ pub fn checkpoint() {
 /// Runs long work beside the worker threads, until its end or its call's.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let token = Token::current();
-    Ok(tokio::task::spawn_blocking(move || CURRENT.sync_scope(token, work)).await?)
+    Ok(runtime()?.clock.spawn_blocking(move || CURRENT.sync_scope(token, work)).await?)
 }

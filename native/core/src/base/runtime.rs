@@ -22,6 +22,8 @@ use crate::{Error, Result, proto};
 /// Lance's futures are deep, above all when unoptimised. Untouched stack costs no memory.
 const STACK_BYTES: usize = 16 << 20;
 const OVERLAPPED_READS: usize = 32;
+/// The allocator keeps freed memory for each thread, and one sparse read would start hundreds.
+const FILE_THREADS_PER_CORE: usize = 8;
 
 /// What one task's read holds: batches of about this size, and this much read ahead of them.
 pub const BATCH_BYTES: u64 = 16 << 20;
@@ -33,6 +35,7 @@ pub const TIDY_EVERY: Duration = Duration::from_secs(1);
 pub struct Runtime {
     pub tokio: tokio::runtime::Runtime,
     /// Times the engine's waits. The workers' own timers stand still while all of them compute.
+    /// Long work runs on its blocking threads, where no file's read waits behind it.
     pub clock: tokio::runtime::Runtime,
     pub cache: Cache,
     pub cores: usize,
@@ -78,6 +81,7 @@ impl Runtime {
         }
         let tokio = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(cores.max(2))
+            .max_blocking_threads(FILE_THREADS_PER_CORE * cores.max(2))
             .thread_name("lancet")
             .thread_stack_size(STACK_BYTES)
             .enable_all()
@@ -85,6 +89,7 @@ impl Runtime {
         let clock = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("lancet-clock")
+            .thread_stack_size(STACK_BYTES)
             .enable_time()
             .build()?;
         clock.spawn(tidy());
