@@ -13,7 +13,7 @@ LAYERS = [
     ["table"],
     ["analysis", "catalog"],
     ["segment"],
-    ["index", "nearest", "search"],
+    ["index", "nearest", "partition", "search"],
     ["scan"],
     ["function", "join", "remote", "write"],
     ["maintenance"],

@@ -12,6 +12,7 @@ pub mod index;
 mod join;
 mod maintenance;
 mod nearest;
+mod partition;
 mod remote;
 mod scan;
 pub mod search;

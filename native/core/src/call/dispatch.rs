@@ -33,7 +33,7 @@ pub fn immediate(request: Request) -> Result<Reply> {
             analyse_row::Kind::Tokenize => analysis::tokenize(&request).map(Reply::Value),
             analyse_row::Kind::Unspecified => required(None),
         },
-        Kind::CanCountGroups(spec) => scans::can_count_groups(&spec).map(Reply::Value),
+        Kind::CanAggregate(spec) => scans::can_aggregate(&spec).map(Reply::Value),
         Kind::Status(_) => Ok(Reply::Status(Status {
             open_calls: super::open_calls(),
             cache_bytes: runtime::runtime()?.cache.bytes(),
@@ -80,6 +80,7 @@ pub fn run(request: Request, port: &Port) -> BoxFuture<'_, Result<Reply>> {
         Kind::BuildSegment(task) => index::build_segment(task, port).map_ok(Reply::Opaque).boxed(),
         Kind::InspectSegment(task) => index::inspect_segment(task, port).map_ok(Reply::Value).boxed(),
         Kind::Compact(task) => maintenance::compact(task).map_ok(Reply::Text).boxed(),
+        Kind::Rearrange(task) => maintenance::rearrange(task).map_ok(Reply::Written).boxed(),
         Kind::Backfill(task) => write::backfill_rows(task, port).map_ok(Reply::Written).boxed(),
         other => async { immediate(Request { kind: Some(other) }) }.boxed(),
     }

@@ -6,8 +6,8 @@ use crate::proto::{Prepared, ReadScan, ScanPlan, ScanSpec, Value, value};
 use crate::scan::{self, Scan};
 use crate::{Result, remote};
 
-pub fn can_count_groups(spec: &ScanSpec) -> Result<Value> {
-    let can = scan::can_count_groups(spec) && remote::Scan::served_by(spec)?.is_none();
+pub fn can_aggregate(spec: &ScanSpec) -> Result<Value> {
+    let can = scan::can_aggregate(spec) && remote::Scan::served_by(spec)?.is_none();
     Ok(Value { kind: Some(value::Kind::Boolean(can)) })
 }
 

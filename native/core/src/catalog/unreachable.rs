@@ -72,8 +72,8 @@ pub async fn describe(
         location: storage::printable(&table.uri),
         metadata_fields: metadata_fields(&fields),
         fields,
-        properties: Default::default(),
         table: Some(TableRef { version, origin: Some(name), no_access: Some(cause.message), ..table }),
+        ..TableInfo::default()
     })
 }
 

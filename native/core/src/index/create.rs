@@ -79,7 +79,7 @@ pub async fn create(
         None => Index { snapshot: snapshot.clone(), name: name.clone(), segments: Vec::new() },
     };
     refuse_rival(snapshot, &name, &definition).await?;
-    let fragments: Vec<_> = snapshot.fragments.iter().map(|size| size.id).collect();
+    let fragments = snapshot.fragment_ids();
     let built = if train && snapshot.live_rows() > 0 {
         let model = super::train::train(snapshot, &definition).await?;
         let pieces = pieces(snapshot, &fragments, count.unwrap_or(settings.parallelism));

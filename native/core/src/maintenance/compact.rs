@@ -1,51 +1,24 @@
-//! OPTIMIZE. Lance never merges fragments across index segments, so those are merged first.
+//! Joins small fragments. Lance never does that across index segments, so those are merged first.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use lance::dataset::optimize::{CompactionMetrics, CompactionOptions, CompactionTask};
+use lance::dataset::optimize::{CompactionMetrics, CompactionOptions, CompactionTask, RewriteResult};
 
+use super::optimize::Groups;
 use crate::base::error::{Kind, required};
-use crate::base::options::Options;
 use crate::base::port::{Port, Route, Task};
-use crate::base::runtime::READ_AHEAD_BYTES;
 use crate::index::{Index, merge_segments};
+use crate::partition::Proved;
 use crate::proto::{CompactTask, request};
-use crate::table::indexes::{is_outdated, records_moves};
-use crate::table::{DEFAULT_BATCH_ROWS, FragmentSize, Snapshot, damage};
-use crate::write::require_readable;
+use crate::table::indexes::is_outdated;
+use crate::table::{DEFAULT_BATCH_ROWS, Isolation, Snapshot, Transaction, damage};
+use crate::write::{config_update, require_readable};
 use crate::{Error, Result, replies};
 
-const MAX_PLANS: usize = 3;
-
-fn compaction_options(mut options: Options) -> Result<CompactionOptions> {
-    let defaults = CompactionOptions::default();
-    let parsed = CompactionOptions {
-        target_rows_per_fragment: options
-            .count("target_rows_per_fragment")?
-            .unwrap_or(defaults.target_rows_per_fragment),
-        max_rows_per_group: options.count("max_rows_per_group")?.unwrap_or(defaults.max_rows_per_group),
-        max_bytes_per_file: options.bytes("max_bytes_per_file")?.map(|bytes| bytes as usize),
-        materialize_deletions: options
-            .flag("materialize_deletions")?
-            .unwrap_or(defaults.materialize_deletions),
-        materialize_deletions_threshold: options
-            .number("materialize_deletions_threshold", 0.0..=1.0)?
-            .unwrap_or(defaults.materialize_deletions_threshold),
-        defer_index_remap: options.flag("defer_index_remap")?.unwrap_or(false),
-        num_threads: options.count("num_threads")?,
-        batch_size: options.count("batch_size")?,
-        max_source_fragments: options.count("max_source_fragments")?,
-        io_buffer_size: Some(READ_AHEAD_BYTES),
-        ..defaults
-    };
-    options.finish()?;
-    Ok(parsed)
-}
-
 /// Runs of segments whose boundaries keep neighbouring small fragments apart.
-fn segments_in_the_way(index: &Index, target_rows: u64) -> Vec<Range<usize>> {
+fn segments_in_the_way(index: &Index, groups: &Groups, target_rows: u64) -> Vec<Range<usize>> {
     let coverage = index.coverage();
     let segment_of: HashMap<_, _> = coverage
         .iter()
@@ -53,21 +26,21 @@ fn segments_in_the_way(index: &Index, target_rows: u64) -> Vec<Range<usize>> {
         .flat_map(|(number, (_, fragments))| fragments.iter().map(move |id| (*id, number)))
         .collect();
     let mut spans = Vec::new();
-    // The rows that compaction would gather into the fragment that is open at this point.
-    let mut gathered = 0;
-    let mut previous: Option<&FragmentSize> = None;
-    for size in &index.snapshot.fragments {
-        let rows = u64::from(size.live);
-        if gathered + rows > target_rows {
-            (gathered, previous) = (0, None);
+    for ids in groups.by_partition.values() {
+        // The rows that compaction would gather into the fragment that is open at this point.
+        let (mut gathered, mut previous) = (0, None);
+        for size in ids.iter().filter_map(|id| index.snapshot.size(*id).ok()) {
+            let rows = u64::from(size.live);
+            if gathered + rows > target_rows {
+                (gathered, previous) = (0, None);
+            }
+            if let (Some(one), Some(other)) = (previous.and_then(|id| segment_of.get(&id)), segment_of.get(&size.id))
+                && one != other
+            {
+                spans.push(*one.min(other)..one.max(other) + 1);
+            }
+            (gathered, previous) = (gathered + rows, Some(size.id));
         }
-        if let (Some(one), Some(other)) =
-            (previous.and_then(|size| segment_of.get(&size.id)), segment_of.get(&size.id))
-            && one != other
-        {
-            spans.push(*one.min(other)..one.max(other) + 1);
-        }
-        (gathered, previous) = (gathered + rows, Some(size));
     }
     spans.sort_by_key(|span| span.start);
     let mut runs: Vec<Range<usize>> = Vec::new();
@@ -92,17 +65,10 @@ async fn require_movable(index: &Index) -> Result<()> {
     Ok(())
 }
 
-pub async fn optimize(
-    snapshot: &Arc<Snapshot>,
-    options: Options,
-    port: &Port,
-) -> Result<(CompactionMetrics, Vec<String>)> {
-    let mut options = compaction_options(options)?;
-    snapshot.require_distinct_ids()?;
-    // Remapping at once would lose the full-text postings whose earlier remap is still deferred.
-    let deferred_before = snapshot.segments().await?.iter().any(records_moves);
-    options.defer_index_remap |= deferred_before && !snapshot.has_stable_row_ids();
-    let in_the_way = |index: &Index| segments_in_the_way(index, options.target_rows_per_fragment as u64);
+/// Gives warnings.
+pub async fn merge_segments_in_the_way(groups: &Groups, options: &CompactionOptions, port: &Port) -> Result<Vec<String>> {
+    let snapshot = &groups.snapshot;
+    let in_the_way = |index: &Index| segments_in_the_way(index, groups, options.target_rows_per_fragment as u64);
     let mut warnings = Vec::new();
     for index in Index::all(snapshot).await? {
         require_movable(&index).await?;
@@ -116,36 +82,43 @@ pub async fn optimize(
             merged => warnings.extend(merged?.warnings),
         }
     }
-    let mut plans = 1;
-    loop {
-        match Box::pin(rewrite(&Snapshot::latest(&snapshot.table).await?, &options, port)).await {
-            Err(error) if error.kind == Kind::Conflict && plans < MAX_PLANS => plans += 1,
-            Err(error) if error.kind == Kind::Conflict => {
-                return Err(Error::conflict(format!(
-                    "others kept changing the fragments being compacted; no rows were changed, so run OPTIMIZE again: {error}"
-                )));
-            }
-            outcome => return Ok((outcome?, warnings)),
-        }
-    }
+    Ok(warnings)
 }
 
-async fn rewrite(
-    snapshot: &Arc<Snapshot>,
-    options: &CompactionOptions,
-    port: &Port,
-) -> Result<CompactionMetrics> {
-    let plan = snapshot.plan_compaction(options).await?;
-    let task = |task: CompactionTask| {
-        let task = CompactTask { table: Some(snapshot.table.clone()), task: serde_json::to_string(&task)? };
-        Ok(Task { request: request::Kind::Compact(task), affinity: 0 })
-    };
-    let tasks = plan.compaction_tasks().map(task).collect::<Result<_>>()?;
+pub async fn compact_groups(groups: Groups, options: &CompactionOptions, port: &Port) -> Result<CompactionMetrics> {
+    let (snapshot, mut tasks, mut partitions) = (&groups.snapshot, Vec::new(), Vec::new());
+    let mut left = options.clone();
+    for (partition, ids) in &groups.by_partition {
+        for task in snapshot.plan_compaction(ids, &left).await?.compaction_tasks() {
+            left.max_source_fragments = left.max_source_fragments.map(|most| most.saturating_sub(task.task.fragments.len()));
+            let task = CompactTask { table: Some(snapshot.table.clone()), task: serde_json::to_string(&task)? };
+            tasks.push(Task { request: request::Kind::Compact(task), affinity: 0 });
+            partitions.push(partition);
+        }
+        if left.max_source_fragments == Some(0) {
+            break;
+        }
+    }
     let results =
         replies!(Text, port.run(Route::Distributed, "Lancet: compact fragments".to_string(), tasks).await?)?;
-    let results =
+    let results: Vec<RewriteResult> =
         results.iter().map(|result| serde_json::from_str(result)).collect::<serde_json::Result<_>>()?;
-    snapshot.commit_compaction(results, options).await
+    let placed = groups.placed()?.map(|mut placed| {
+        for (result, partition) in results.iter().zip(partitions) {
+            placed.fragments.extend(result.new_fragments.iter().map(|new| (new.clone(), partition.clone())));
+        }
+        Arc::new(placed)
+    });
+    let proved = Proved::of(snapshot).await?;
+    let has_news = groups.by_partition.values().flatten().any(|id| proved.number(*id).is_none());
+    if !results.is_empty() || placed.is_none() || !has_news {
+        return snapshot.commit_compaction(results, placed, options).await;
+    }
+    // Nothing moves, but the ledger gains fragments that others wrote.
+    let mut transaction = Transaction::on(snapshot, Isolation::Rows);
+    transaction.placed = placed;
+    let scheme = snapshot.scheme.encode(snapshot.schema(), snapshot.schema())?;
+    transaction.commit(config_update([scheme].into())).await.map(|()| CompactionMetrics::default())
 }
 
 pub async fn compact(task: CompactTask) -> Result<String> {

@@ -103,8 +103,7 @@ impl<'a> Ranking<'a> {
         if let Some(clean) = cache.get::<Clean>(key) {
             return Ok(clean.0);
         }
-        let (prepared, step) = (Prepared::default(), "check segments");
-        let verdicts = self.scan.on_parts(&prepared, port, step, request::Kind::CheckSegments).await?;
+        let verdicts = self.scan.on_whole_table(port, "check segments", request::Kind::CheckSegments).await?;
         let clean =
             replies!(Value, verdicts)?.iter().all(|verdict| verdict.kind == Some(value::Kind::Boolean(true)));
         cache.put(key, Clean(clean).into());

@@ -3,23 +3,20 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, Scalar,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Scalar};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::is_null;
 use arrow::compute::kernels::{cmp, comparison};
-use arrow::compute::{cast, is_null};
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use crate::base::error::required;
+use crate::proto;
 use crate::proto::comparison::Operator;
-use crate::proto::{self, value};
 use crate::table::{Column, Snapshot};
-use crate::types::{convert, layout};
+use crate::types::{comparable, comparable_array, convert, layout};
 use crate::{Error, Result};
 
 /// Longer IN lists are hashed.
@@ -30,72 +27,8 @@ pub struct Comparison {
     pub operator: Operator,
     /// The constants other than NULL, made `comparable`.
     pub values: ArrayRef,
-    has_null: bool,
+    pub has_null: bool,
     hashed: Option<(RowConverter, HashSet<Box<[u8]>>)>,
-}
-
-/// Values whose Arrow order and equality are Spark's: one NaN, one zero, and text as bytes.
-pub fn comparable(values: &ArrayRef) -> Result<ArrayRef> {
-    Ok(match values.data_type() {
-        DataType::Float32 => Arc::new(
-            values
-                .as_primitive::<Float32Type>()
-                .unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }),
-        ),
-        DataType::Float64 => Arc::new(
-            values
-                .as_primitive::<Float64Type>()
-                .unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x + 0.0 }),
-        ),
-        DataType::Utf8 => Arc::new(BinaryArray::from(values.as_string::<i32>().clone())),
-        _ => values.clone(),
-    })
-}
-
-fn constants(values: &[&value::Kind], data_type: &DataType) -> Result<ArrayRef> {
-    use value::Kind::*;
-    fn all<'a, T, A: FromIterator<Option<T>>>(
-        values: &[&'a value::Kind],
-        read: impl Fn(&'a value::Kind) -> Option<T>,
-    ) -> Result<A> {
-        values
-            .iter()
-            .map(|value| {
-                read(value).map(Some).ok_or_else(|| Error::internal("a constant is not of its column's type"))
-            })
-            .collect()
-    }
-    let array: ArrayRef =
-        match data_type {
-            DataType::Boolean => Arc::new(all::<_, BooleanArray>(values, |value| {
-                if let Boolean(flag) = value { Some(*flag) } else { None }
-            })?),
-            DataType::Utf8 | DataType::Binary => Arc::new(all::<_, BinaryArray>(values, |value| {
-                if let Binary(bytes) = value { Some(bytes) } else { None }
-            })?),
-            DataType::Float32 | DataType::Float64 => cast(
-                &all::<_, Float64Array>(values, |value| {
-                    if let Floating(number) = value { Some(*number) } else { None }
-                })?,
-                data_type,
-            )?,
-            DataType::Decimal128(precision, scale) => {
-                let unscaled: Decimal128Array = all(values, |value| {
-                    if let Decimal(digits) = value { digits.parse::<i128>().ok() } else { None }
-                })?;
-                Arc::new(unscaled.with_precision_and_scale(*precision, *scale)?)
-            }
-            _ => {
-                let integers: Int64Array =
-                    all(values, |value| if let Integer(number) = value { Some(*number) } else { None })?;
-                if data_type == &DataType::Date32 {
-                    cast(&cast(&integers, &DataType::Int32)?, data_type)?
-                } else {
-                    cast(&integers, data_type)?
-                }
-            }
-        };
-    comparable(&array)
 }
 
 impl Comparison {
@@ -107,8 +40,8 @@ impl Comparison {
             Operator::ArrayContains => layout(column.leaf.child(0)?)?,
             _ => layout(&column.leaf)?,
         };
-        let present: Vec<_> = comparison.values.iter().filter_map(|value| value.kind.as_ref()).collect();
-        let values = constants(&present, &data_type)?;
+        let present: Vec<_> = comparison.values.iter().filter(|value| value.kind.is_some()).collect();
+        let values = comparable_array(&present, &data_type)?;
         let mut hashed = None;
         if values.len() > SHORT_LIST {
             let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Scan;
 use super::filter::Filter;
+use super::prepare::Work;
 use super::program::Program;
 use crate::Result;
 use crate::base::port::Route;
@@ -61,6 +62,14 @@ pub fn indexes(program: &Program) -> impl Iterator<Item = String> {
     })
 }
 
+fn partitions(program: &Program) -> Option<String> {
+    let (proved, candidates) = (program.proved.as_ref()?, program.candidates());
+    let numbers: Vec<_> = candidates.iter().filter_map(|size| proved.number(size.id)).collect();
+    let (read, unproved) = (numbers.iter().collect::<BTreeSet<_>>().len(), candidates.len() - numbers.len());
+    let others = if unproved > 0 { format!(" (and fragments of no known one: {unproved})") } else { String::new() };
+    Some(format!("partitions: {read} of {}{others}", proved.partitions.len()))
+}
+
 pub async fn describe(scan: &Scan<'_>, parts: usize, delegate: Option<&str>) -> Result<String> {
     let Scan { spec, program, collector } = scan;
     let snapshot = &program.fetcher.snapshot;
@@ -73,15 +82,23 @@ pub async fn describe(scan: &Scan<'_>, parts: usize, delegate: Option<&str>) -> 
         let calls: Vec<_> = searches.calls.iter().take(MAX_SHOWN_OPERANDS).map(ToString::to_string).collect();
         facts.extend((!calls.is_empty()).then(|| format!("searches: [{}]", calls.join(", "))));
     }
+    facts.extend(partitions(program));
     facts.extend(indexes(program));
     facts.extend(scalar_indexes(program).await?.iter().map(|name| format!("scalar index: {name}")));
     facts.extend(collector.describe(program));
     let route = match (delegate, collector.is_gathered(program)) {
         (Some(route), _) => route.to_string(),
-        (_, true) if program.route() == Route::Driver || !program.has_filter() && !program.has_search() => {
-            "driver".to_string()
+        (_, true) => {
+            let Work { parts, route } = collector.work(program).await?;
+            if !spec.aggregates.is_empty() {
+                let read: BTreeSet<_> = parts.iter().flat_map(|part| &part.slices).map(|own| own.fragment).collect();
+                facts.push(format!("fragments to read: {}", read.len()));
+            }
+            match route == Route::Driver || parts.is_empty() {
+                true => "driver".to_string(),
+                false => format!("distributed (tasks: {})", parts.len()),
+            }
         }
-        (_, true) => format!("distributed (tasks: {})", program.search_parts().len()),
         _ if collector.tries_to_gather(program) => {
             format!("driver, or distributed (tasks: {parts}) for many groups")
         }

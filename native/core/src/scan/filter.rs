@@ -110,6 +110,13 @@ impl Filter {
         }
     }
 
+    pub fn scalars(&self) -> Vec<&Scalar> {
+        match self {
+            Self::Scalar(scalar) => vec![scalar],
+            _ => self.operands().iter().flat_map(Self::scalars).collect(),
+        }
+    }
+
     /// Gathers each node's comparisons into one operand. It comes last, so that it reads only the
     /// rows that the searches leave open.
     pub fn grouped(self) -> Self {
@@ -172,6 +179,13 @@ impl Evaluator<'_> {
                     open.symmetric_difference_with(within);
                     Ok(open)
                 }
+                (Filter::Scalar(scalar), _) => {
+                    let fragment = self.search.slice.fragment;
+                    match scalar.verdict(self.program, fragment, wanted) {
+                        None if !self.optimistic => Box::pin(scalar.rows(self.program, fragment, wanted, within)).await,
+                        verdict => Ok(if verdict == Some(false) { nothing() } else { within.clone() }),
+                    }
+                }
                 _ if self.optimistic => Ok(within.clone()),
                 (Filter::IsUnknown(operand), _) => {
                     let mut rows = self.rows(operand, true, within).await?;
@@ -180,9 +194,6 @@ impl Evaluator<'_> {
                         rows.symmetric_difference_with(within);
                     }
                     Ok(rows)
-                }
-                (Filter::Scalar(scalar), _) => {
-                    Box::pin(scalar.rows(self.program, self.search.slice.fragment, wanted, within)).await
                 }
                 (Filter::Comparison(_), _) => required(None),
             }

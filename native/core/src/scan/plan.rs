@@ -7,8 +7,9 @@ use futures::future::BoxFuture;
 use lancet_search::Pattern;
 
 use super::filter::Filter;
+use super::prepare::Work;
 use super::program::Program;
-use super::{Scan, explain, split};
+use super::{Scan, explain, grouping, split};
 use crate::Result;
 use crate::base::port::Route;
 use crate::base::settings::Execution;
@@ -16,6 +17,7 @@ use crate::proto::comparison::Operator;
 use crate::proto::{ScanPart, ScanPlan};
 use crate::search::Corpus;
 use crate::segment::{Coverage, Source};
+use crate::table::FragmentSize;
 use crate::types::layout;
 
 /// Tokenising a stored byte costs about this many times what searching an indexed one does.
@@ -34,8 +36,12 @@ impl Program {
         self.route_reading(0.0)
     }
 
-    /// The same for a step that also reads this share of the table's bytes.
+    /// The same for a step that also reads this share of its rows' bytes.
     pub(super) fn route_reading(&self, share: f64) -> Route {
+        self.route_over(&self.candidates(), share)
+    }
+
+    fn route_over(&self, fragments: &[FragmentSize], share: f64) -> Route {
         let of_text = |(source, corpus): (&Arc<Source>, &Corpus)| {
             let Coverage { index_bytes, opening_bytes, covered_rows, .. } = *source.coverage;
             let each = |pattern: &Pattern| {
@@ -50,7 +56,13 @@ impl Program {
             }
         };
         let text = self.searcher.sources.iter().zip(&self.searcher.searches.corpora).map(of_text);
-        self.route_at(text.chain(self.nearest.iter().map(|own| own.source.coverage.index_bytes)).sum(), share)
+        let index_bytes = text.chain(self.nearest.iter().map(|own| own.source.coverage.index_bytes)).sum();
+        let (compares, filter_share) = (self.filter.scalars(), self.filter_share());
+        let read = fragments.iter().map(|size| {
+            let is_compared = compares.iter().any(|scalar| scalar.verdict(self, size.id, true).is_none());
+            size.bytes as f64 * (share + if is_compared { filter_share } else { 0.0 })
+        });
+        self.route_at(index_bytes, read.sum())
     }
 
     /// The same for queries that are not known yet, and together may read all of each index.
@@ -58,10 +70,9 @@ impl Program {
         self.route_at(self.sources().map(|source| source.coverage.index_bytes).sum(), 0.0)
     }
 
-    fn route_at(&self, index_bytes: u64, share: f64) -> Route {
+    fn route_at(&self, index_bytes: u64, stored_bytes: f64) -> Route {
         let snapshot = &self.fetcher.snapshot;
-        let stored: f64 = snapshot.fragments.iter().map(|size| size.bytes as f64).sum();
-        let mut cost = index_bytes as f64 + (share + self.filter_share()) * stored;
+        let mut cost = index_bytes as f64 + stored_bytes;
         for source in self.sources() {
             let uncovered =
                 snapshot.fragments.iter().filter(|size| source.coverage.segment_of(size.id).is_none());
@@ -85,7 +96,13 @@ impl Program {
 
     /// Parts for work that returns next to nothing: one for each segment.
     pub fn search_parts(&self) -> Vec<ScanPart> {
-        split::parts(self, if self.has_search() { 0.0 } else { self.filter_share() })
+        self.work(&self.candidates(), 0.0).parts
+    }
+
+    /// Such work on some fragments. It also reads this share of the bytes of the rows that pass.
+    pub fn work(&self, fragments: &[FragmentSize], share: f64) -> Work {
+        let read = if self.has_search() { 0.0 } else { (share + self.filter_share()).min(1.0) };
+        Work { parts: split::parts(self, fragments, read), route: self.route_over(fragments, share) }
     }
 }
 
@@ -100,9 +117,14 @@ impl Scan<'_> {
         let gathered = collector.is_gathered(program);
         let tentative = collector.tries_to_gather(program);
         let selectivity = if gathered { 1.0 } else { selectivity(program, &program.filter).await? };
-        let parts = if gathered { vec![ScanPart::default()] } else { collector.parts(program, selectivity) };
-        let rows =
-            collector.rows((snapshot.live_rows() as f64 * selectivity).ceil() as u64, parts.len() as u64);
+        let cut = grouping::grouped(spec, program, selectivity)?.unwrap_or_else(|| ScanPlan {
+            parts: if gathered { vec![ScanPart::default()] } else { collector.parts(program, selectivity) },
+            prunable: program.proved.is_some(),
+            ..ScanPlan::default()
+        });
+        let candidates: u64 = program.candidates().iter().map(|size| u64::from(size.live)).sum();
+        let passing = candidates.min((snapshot.live_rows() as f64 * selectivity).ceil() as u64);
+        let rows = collector.rows(passing, cut.parts.len() as u64);
         let (bytes, physical_rows) = snapshot
             .fragments
             .iter()
@@ -111,14 +133,14 @@ impl Scan<'_> {
             / physical_rows.max(1) as f64
             + 8.0 * (1 + spec.columns.len()) as f64;
         Ok(ScanPlan {
-            description: explain::describe(self, parts.len(), delegate).await?,
+            description: explain::describe(self, cut.parts.len(), delegate).await?,
             warnings: explain::warnings(program),
             estimated_rows: rows,
             estimated_bytes: (rows as f64 * row_bytes) as u64,
             needs_preparation: gathered || tentative || self.needs_statistics(),
             gathered,
             tentative,
-            parts,
+            ..cut
         })
     }
 }

@@ -3,11 +3,17 @@
 use super::Scan;
 use super::program::{Measure, Output};
 use crate::base::memory::with_room;
-use crate::base::port::{Port, Task};
+use crate::base::port::{Port, Route, Task};
 use crate::proto::{
-    ExpandSearch, LocalStatistics, Predicate, Prepared, ReadScan, ScanSpec, predicate, reply, request,
+    ExpandSearch, LocalStatistics, Predicate, Prepared, ReadScan, ScanPart, ScanSpec, predicate, reply, request,
 };
 use crate::{Result, replies};
+
+/// The tasks of one step of a preparation.
+pub struct Work {
+    pub parts: Vec<ScanPart>,
+    pub route: Route,
+}
 
 /// A scan's preparation, on the driver.
 pub struct Job<'a> {
@@ -19,8 +25,11 @@ pub struct Job<'a> {
 impl Job<'_> {
     /// What the scan's collector finds in each part of the table.
     pub async fn collect(&self, step: &str) -> Result<Vec<Vec<u8>>> {
-        let found = self.scan.on_parts(self.prepared, self.port, step, request::Kind::CollectPart).await?;
-        replies!(Opaque, found)
+        self.run(step, self.scan.collector.work(&self.scan.program).await?).await
+    }
+
+    pub async fn run(&self, step: &str, work: Work) -> Result<Vec<Vec<u8>>> {
+        replies!(Opaque, self.scan.run(work, self.prepared, self.port, step, request::Kind::CollectPart).await?)
     }
 }
 
@@ -32,14 +41,28 @@ impl Scan<'_> {
             || self.program.searcher.searches.is_capped()
     }
 
-    pub async fn on_parts(
+    /// On all of the table, also the partitions that the filter rules out: scores depend on them too.
+    pub async fn on_whole_table(
         &self,
+        port: &Port,
+        step: &str,
+        request: fn(ReadScan) -> request::Kind,
+    ) -> Result<Vec<reply::Kind>> {
+        let mut fragments = self.program.fetcher.snapshot.fragments.clone();
+        fragments.retain(|size| size.live > 0);
+        let work = Work { route: self.program.route(), ..self.program.work(&fragments, 0.0) };
+        self.run(work, &Prepared::default(), port, step, request).await
+    }
+
+    async fn run(
+        &self,
+        work: Work,
         prepared: &Prepared,
         port: &Port,
         step: &str,
         request: fn(ReadScan) -> request::Kind,
     ) -> Result<Vec<reply::Kind>> {
-        let tasks = self.program.search_parts().into_iter().map(|part| Task {
+        let tasks = work.parts.into_iter().map(|part| Task {
             affinity: part.affinity,
             request: request(ReadScan {
                 spec: Some(ScanSpec { name: None, ..self.spec.clone() }),
@@ -47,14 +70,14 @@ impl Scan<'_> {
                 prepared: Some(prepared.clone()),
             }),
         });
-        port.run(self.program.route(), format!("Lancet: {step}"), tasks.collect()).await
+        port.run(work.route, format!("Lancet: {step}"), tasks.collect()).await
     }
 
     pub async fn prepare(&self, port: &Port) -> Result<Prepared> {
         let mut prepared = Prepared::default();
         if self.needs_statistics() {
             let shares =
-                self.on_parts(&prepared, port, "search statistics", request::Kind::CollectStatistics).await?;
+                self.on_whole_table(port, "search statistics", request::Kind::CollectStatistics).await?;
             prepared.statistics = Some(self.program.searcher.combine(replies!(LocalStatistics, shares)?));
         }
         if self.collector.is_gathered(&self.program) || self.collector.tries_to_gather(&self.program) {

@@ -6,14 +6,16 @@ use fixedbitset::FixedBitSet;
 
 use super::filter::{Evaluator, Filter};
 use super::options::ReadOptions;
+use super::prune::Truths;
 use super::spec::hidden;
 use crate::Result;
 use crate::base::metrics::Metrics;
 use crate::nearest::{Nearest, flipped};
+use crate::partition::Proved;
 use crate::proto::{self, Field, ScanSpec, Slice, hidden_column};
 use crate::search::{Searcher, Searches};
 use crate::segment::Source;
-use crate::table::{Fetcher, Snapshot, live_rows};
+use crate::table::{Fetcher, FragmentSize, Snapshot, live_rows};
 
 /// What rows are ranked by.
 #[derive(Clone, PartialEq)]
@@ -85,9 +87,13 @@ impl Draft {
             Some(request) => Some(Box::pin(Nearest::new(&snapshot, &request)).await?),
             None => None,
         };
+        let (mut proved, mut truths) = (None, Vec::new());
+        if !snapshot.scheme.is_empty() {
+            truths = filter.truths(&snapshot.scheme, proved.insert(Proved::of(&snapshot).await?));
+        }
         let fetcher = Fetcher { snapshot, metrics: metrics.clone(), batch_rows: options.batch_rows };
         let searcher = Searcher::new(searches, fetcher.clone()).await?;
-        Ok(Program { fetcher, searcher, nearest, filter, outputs, options, slices: Vec::new() })
+        Ok(Program { fetcher, searcher, nearest, filter, outputs, options, proved, truths, slices: Vec::new() })
     }
 }
 
@@ -98,6 +104,10 @@ pub struct Program {
     pub filter: Filter,
     pub outputs: Vec<Output>,
     pub options: ReadOptions,
+    /// Absent for a table without partitions.
+    pub proved: Option<Arc<Proved>>,
+    /// Of the filter, in each of those partitions.
+    truths: Vec<Truths>,
     /// What this task reads. Empty on the driver.
     pub slices: Vec<Slice>,
 }
@@ -117,6 +127,25 @@ impl Program {
 
     pub fn has_filter(&self) -> bool {
         !matches!(self.filter, Filter::Constant(Some(true)))
+    }
+
+    /// Whether the filter takes all of a fragment's rows, or none, if its partition decides that.
+    pub fn verdict(&self, fragment: u32) -> Option<bool> {
+        if !self.has_filter() {
+            return Some(true);
+        }
+        self.truths[self.proved.as_ref()?.number(fragment)?].verdict(true)
+    }
+
+    /// The fragments in which a row may pass the filter.
+    pub fn candidates(&self) -> Vec<FragmentSize> {
+        let live = self.fetcher.snapshot.fragments.iter().filter(|size| size.live > 0);
+        live.filter(|size| self.verdict(size.id) != Some(false)).copied().collect()
+    }
+
+    /// Whether the filter reads stored values in a fragment.
+    pub fn compares(&self, fragment: u32) -> bool {
+        self.filter.scalars().iter().any(|scalar| scalar.verdict(self, fragment, true).is_none())
     }
 
     pub fn stored_fields(&self) -> Vec<Field> {

@@ -84,12 +84,14 @@ impl<'a> Reader<'a> {
 
     /// Sends the program's outputs for the chosen rows, or else for all that pass its filter.
     pub async fn send_rows(&self) -> Result<()> {
-        let slices = match &self.chosen {
+        let mut slices: Vec<_> = match &self.chosen {
             Some(Chosen { addresses, .. }) if self.gathered.is_some() => {
                 addresses.bitmaps().map(|(fragment, _)| Slice { fragment, start: 0, end: u32::MAX }).collect()
             }
             _ => self.part.slices.clone(),
         };
+        // A join's filter, which came after the plan, may rule out more.
+        slices.retain(|slice| self.program.verdict(slice.fragment) != Some(false));
         let (mut skip, mut left) = (self.part.skip, self.part.take.unwrap_or(u64::MAX));
         for slices in slices.chunks(if self.part.take.is_some() { 1 } else { SLICES_AT_A_TIME }) {
             if left == 0 {
@@ -193,20 +195,22 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The addresses of the live rows that satisfy all of `filters`.
-pub async fn matching_addresses(table: &TableRef, filters: Vec<Predicate>) -> Result<RoaringTreemap> {
+/// The addresses of the live rows of `fragments` that satisfy all of `filters`.
+pub async fn matching_addresses(
+    table: &TableRef,
+    filters: Vec<Predicate>,
+    fragments: &[u32],
+) -> Result<RoaringTreemap> {
     let spec = ScanSpec { table: Some(table.clone()), filters, ..ScanSpec::default() };
     let mut program = Scan::open(&spec, &Arc::default()).await?.program;
-    program.slices = program
-        .fetcher
-        .snapshot
-        .fragments
-        .iter()
-        .map(|size| Slice { fragment: size.id, start: 0, end: size.rows })
-        .collect();
+    let candidates = fragments.iter().filter(|id| program.verdict(**id) != Some(false));
+    let whole = |id: &u32| Ok(Slice { fragment: *id, start: 0, end: program.fetcher.snapshot.size(*id)?.rows });
+    program.slices = candidates.map(whole).collect::<Result<_>>()?;
     let mut bitmaps = Vec::new();
     for slice in &program.slices {
-        bitmaps.push((slice.fragment, bitmap(&program.select(*slice).await?.1)));
+        let mut rows = bitmap(&program.select(*slice).await?.1);
+        rows.optimize();
+        bitmaps.push((slice.fragment, rows));
     }
     Ok(RoaringTreemap::from_bitmaps(bitmaps.into_iter().filter(|(_, rows)| !rows.is_empty())))
 }

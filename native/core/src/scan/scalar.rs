@@ -3,7 +3,7 @@
 //! Stale postings make an index propose too many rows, which leaves the answer as it is. That holds
 //! only for conditions without NOT. An index that may have lost entries is not asked.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::compute::{and_kleene, is_null, not, or_kleene};
@@ -24,11 +24,14 @@ use tokio::sync::OnceCell;
 use super::comparison::Comparison;
 use super::filter::Filter;
 use super::program::Program;
+use super::prune::Truths;
 use crate::Result;
 use crate::base::error::required;
+use crate::partition::Proved;
 use crate::proto::comparison::Operator;
 use crate::segment::trusted_segments;
 use crate::table::indexes::Method;
+use crate::table::partitioning::Scheme;
 use crate::table::{Column, Snapshot, addresses_of, bitmap, damage};
 use crate::types::convert;
 
@@ -39,6 +42,7 @@ pub struct Scalar {
     pub filter: Filter,
     /// The fragments that the indexes cover, and the rows that they propose there.
     proposed: OnceCell<Option<(RoaringBitmap, RowAddrTreeMap)>>,
+    truths: OnceLock<Vec<Truths>>,
 }
 
 /// A condition that indexes can answer, and that every wanted row satisfies.
@@ -50,7 +54,17 @@ pub struct Lookup {
 
 impl Scalar {
     pub fn new(filter: Filter) -> Self {
-        Self { filter, proposed: OnceCell::new() }
+        Self { filter, proposed: OnceCell::new(), truths: OnceLock::new() }
+    }
+
+    pub fn truths(&self, scheme: &Scheme, proved: &Proved) -> &[Truths] {
+        self.truths.get_or_init(|| self.filter.truths(scheme, proved))
+    }
+
+    /// Whether it is `wanted` for all of a fragment's rows, or for none, if their partition decides that.
+    pub fn verdict(&self, program: &Program, fragment: u32, wanted: bool) -> Option<bool> {
+        let proved = program.proved.as_ref()?;
+        self.truths(&program.fetcher.snapshot.scheme, proved)[proved.number(fragment)?].verdict(wanted)
     }
 
     pub async fn rows(
@@ -104,8 +118,9 @@ impl Scalar {
 
     async fn propose(&self, program: &Program) -> Result<Option<(RoaringBitmap, RowAddrTreeMap)>> {
         let Some(lookup) = self.lookup(program).await? else { return Ok(None) };
-        let covered =
-            lookup.covered & program.slices.iter().map(|slice| slice.fragment).collect::<RoaringBitmap>();
+        let fragments = program.slices.iter().map(|slice| slice.fragment);
+        let undecided: RoaringBitmap = fragments.filter(|id| self.verdict(program, *id, true).is_none()).collect();
+        let covered = lookup.covered & undecided;
         if covered.is_empty() {
             return Ok(None);
         }

@@ -7,7 +7,6 @@ use arrow::row::{RowConverter, SortField};
 use futures::TryStreamExt;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use super::comparison::comparable;
 use super::program::Program;
 use super::spec::names;
 use crate::Result;
@@ -15,7 +14,7 @@ use crate::base::memory::Reservation;
 use crate::proto::SortKey;
 use crate::proto::sql_type::Kind;
 use crate::table::{Column, SCORE, Snapshot};
-use crate::types::layout;
+use crate::types::{comparable, layout};
 
 pub const WHAT: &str = "the first rows of a sorted query";
 

@@ -65,18 +65,17 @@ fn pack(fragments: &[FragmentSize], share: f64, target: u64, affinity: Option<u6
     parts
 }
 
-/// Parts for reading `share` of the table's bytes.
+/// Parts for reading `share` of the bytes of `live`.
 ///
 /// With a search, a part lies within one segment of each searched column, or else is all uncovered.
 /// Uncovered parts are the same whatever `share` is, so that the steps of a query share tokens.
-pub fn parts(program: &Program, share: f64) -> Vec<ScanPart> {
+pub fn parts(program: &Program, live: &[FragmentSize], share: f64) -> Vec<ScanPart> {
     let snapshot = &program.fetcher.snapshot;
     let settings = &program.options.settings;
-    let live: Vec<_> = snapshot.fragments.iter().filter(|size| size.live > 0).copied().collect();
     let total: u64 = live.iter().map(|size| (size.bytes as f64 * share) as u64 + OPEN_BYTES).sum();
     let target = total.div_ceil(settings.parallelism as u64).max(MIN_TASK_BYTES).min(settings.task_bytes);
     if !program.has_search() {
-        return pack(&live, share, target, Some(0));
+        return pack(live, share, target, Some(0));
     }
     let sources: Vec<_> = program.sources().collect();
     let live_bytes: u64 = live.iter().map(|size| size.bytes).sum();
@@ -85,7 +84,7 @@ pub fn parts(program: &Program, share: f64) -> Vec<ScanPart> {
         groups
             .entry(sources.iter().map(|source| source.coverage.segment_of(size.id)).collect())
             .or_default()
-            .push(size);
+            .push(*size);
     }
     let text_share = self::share(snapshot, sources.iter().map(|source| &source.column.root));
     // Vectors are not kept, and each part of a join starts without a cut, so fewer parts are better.
@@ -117,9 +116,9 @@ pub fn parts(program: &Program, share: f64) -> Vec<ScanPart> {
 }
 
 /// Parts for reading the program's columns of the share of rows that pass its filter.
-pub fn for_reading(program: &Program, selectivity: f64) -> Vec<ScanPart> {
+pub fn for_reading(program: &Program, live: &[FragmentSize], selectivity: f64) -> Vec<ScanPart> {
     let share = share(&program.fetcher.snapshot, &program.stored_fields()) + program.filter_share();
-    parts(program, if program.has_search() { share * selectivity } else { share.min(1.0) })
+    parts(program, live, if program.has_search() { share * selectivity } else { share.min(1.0) })
 }
 
 /// Parts that give exactly the live rows `skip..end` of a table without a filter.

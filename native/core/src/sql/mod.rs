@@ -9,7 +9,7 @@ use crate::base::error::required;
 use crate::base::options::Options;
 use crate::base::port::Port;
 use crate::base::settings::Settings;
-use crate::maintenance::refs;
+use crate::maintenance::{Optimize, partitions, refs};
 use crate::proto::{LoadTable, Rows, RunStatement, Statement};
 use crate::table::{Snapshot, require_writable};
 use crate::{Result, catalog, index, maintenance, row, write};
@@ -21,7 +21,9 @@ pub fn recognise(text: &str) -> Option<Statement> {
         Ok(parsed) => {
             let view =
                 if let Action::Backfill { view, .. } = &parsed.action { view.clone() } else { Vec::new() };
-            Statement { table, output: output::columns(&parsed.action), error: None, view }
+            let condition =
+                if let Action::Optimize { condition, .. } = &parsed.action { condition.clone() } else { None };
+            Statement { table, output: output::columns(&parsed.action), error: None, view, condition }
         }
         Err(error) => Statement { table, error: Some(error), ..Statement::default() },
     })
@@ -31,9 +33,9 @@ pub async fn run(request: RunStatement, port: &Port) -> Result<Rows> {
     let parsed = required(parse(&request.text).and_then(|(_, parsed)| parsed.ok()))?;
     let settings = Settings::of(request.settings.as_ref())?;
     let table = required(
-        catalog::load_table(LoadTable { name: request.table, ..LoadTable::default() }).await?.table,
+        catalog::load_table(LoadTable { name: request.table.clone(), ..LoadTable::default() }).await?.table,
     )?;
-    if !matches!(parsed.action, Action::ShowIndexes | Action::ShowRefs(_)) {
+    if !matches!(parsed.action, Action::ShowIndexes | Action::ShowRefs(_) | Action::ShowPartitions(_)) {
         require_writable(&table)?;
     }
     let snapshot = Snapshot::open(&table).await?;
@@ -66,9 +68,15 @@ pub async fn run(request: RunStatement, port: &Port) -> Result<Rows> {
             vec![row![done.name, done.refreshed.newly_covered, done.segments_before, done.segments_after]]
         }
         Action::ShowIndexes => index::show(&snapshot).await?,
-        Action::Optimize => {
+        Action::ShowPartitions(ref spec) => partitions::show(&snapshot, spec).await?,
+        Action::DropPartitions { ref specs, if_exists } => {
+            Box::pin(partitions::remove(&snapshot, required(request.table.as_ref())?, specs, if_exists)).await?;
+            Vec::new()
+        }
+        Action::Optimize { ref order, .. } => {
+            let optimize = Optimize { condition: &request.condition, order: order.as_ref(), settings: &settings, port };
             let done;
-            (done, warnings) = Box::pin(maintenance::optimize(&snapshot, options("OPTIMIZE")?, port)).await?;
+            (done, warnings) = Box::pin(optimize.run(&snapshot, options("OPTIMIZE")?)).await?;
             vec![row![done.fragments_removed, done.fragments_added, done.files_removed, done.files_added]]
         }
         Action::Vacuum => {

@@ -31,7 +31,8 @@ pub fn columns(action: &Action) -> Vec<Field> {
             ("size_bytes", Bigint),
             ("options", Text),
         ],
-        Action::Optimize => &[
+        Action::ShowPartitions(_) => &[("partition", Text)],
+        Action::Optimize { .. } => &[
             ("fragments_removed", Bigint),
             ("fragments_added", Bigint),
             ("files_removed", Bigint),
@@ -54,7 +55,7 @@ pub fn columns(action: &Action) -> Vec<Field> {
             ("created_at", Bigint),
             ("manifest_size", Int),
         ],
-        Action::Backfill { .. } => &[],
+        Action::Backfill { .. } | Action::DropPartitions { .. } => &[],
         Action::SetPrimaryKey(_) => &[("status", Text), ("primary_key_columns", Text)],
     };
     let element = |kind| if kind == Array { vec![Field::new("element", Text)] } else { Vec::new() };

@@ -6,7 +6,10 @@ use sqlparser::tokenizer::Token;
 
 use super::tokens::{Parsed, Tokens};
 use crate::index::CreateIndex;
+use crate::maintenance::Order;
+use crate::maintenance::partitions::Spec;
 use crate::maintenance::refs::Kind;
+use crate::proto::{ColumnPath, SortKey};
 
 pub enum Action {
     CreateIndex(CreateIndex),
@@ -14,7 +17,9 @@ pub enum Action {
     RefreshIndex(String),
     OptimizeIndex(String),
     ShowIndexes,
-    Optimize,
+    Optimize { condition: Option<String>, order: Option<Order> },
+    ShowPartitions(Spec),
+    DropPartitions { specs: Vec<Spec>, if_exists: bool },
     Vacuum,
     CreateRef { kind: Kind, name: String, at: Option<Ref>, if_not_exists: bool },
     DropRef { kind: Kind, name: String, if_exists: bool },
@@ -39,7 +44,13 @@ pub fn parse(text: &str) -> Option<(Vec<String>, Parsed<Statement>)> {
     let (table, action) = if tokens.eat("ALTER TABLE") {
         (table(tokens)?, alteration(tokens)?)
     } else if tokens.eat("OPTIMIZE") {
-        (table(tokens)?, Ok(Action::Optimize))
+        (table(tokens)?, optimize(tokens))
+    } else if tokens.eat("SHOW PARTITIONS") {
+        let table = table(tokens)?;
+        (table, if tokens.sees("PARTITION") { spec(tokens) } else { Ok(Vec::new()) }.map(Action::ShowPartitions))
+    } else if tokens.eat("TRUNCATE TABLE") {
+        let table = table(tokens).filter(|_| tokens.sees("PARTITION"))?;
+        (table, spec(tokens).map(|spec| Action::DropPartitions { specs: vec![spec], if_exists: true }))
     } else if tokens.eat("VACUUM") {
         (table(tokens)?, Ok(Action::Vacuum))
     } else if tokens.eat("SHOW") {
@@ -64,6 +75,39 @@ pub fn parse(text: &str) -> Option<(Vec<String>, Parsed<Statement>)> {
     Some((table, action.and_then(|action| finish(tokens, action))))
 }
 
+fn optimize(tokens: &mut Tokens) -> Parsed<Action> {
+    let ends = ["ZORDER BY", "ORDER BY", "SORT BY", "WITH", "OPTIONS"];
+    let condition = tokens.eat("WHERE").then(|| tokens.text_before(&ends, "a condition")).transpose()?;
+    let interleaved = tokens.eat("ZORDER BY");
+    if !interleaved && !tokens.eat("ORDER BY") && !tokens.eat("SORT BY") {
+        return Ok(Action::Optimize { condition, order: None });
+    }
+    let key = |tokens: &mut Tokens| {
+        let column = Some(ColumnPath { names: tokens.dotted("a column")? });
+        let descending = !interleaved && !tokens.eat("ASC") && tokens.eat("DESC");
+        let nulls_first = interleaved || tokens.eat("NULLS FIRST") || !tokens.eat("NULLS LAST") && !descending;
+        Ok(SortKey { column, descending, nulls_first })
+    };
+    let is_bracketed = tokens.eat_sign(Token::LParen);
+    let keys = tokens.separated(Token::Comma, key)?;
+    if is_bracketed {
+        tokens.require_sign(Token::RParen)?;
+    }
+    Ok(Action::Optimize { condition, order: Some(Order { keys, interleaved }) })
+}
+
+fn spec(tokens: &mut Tokens) -> Parsed<Spec> {
+    tokens.require("PARTITION")?;
+    tokens.require_sign(Token::LParen)?;
+    let pairs = tokens.separated(Token::Comma, |tokens| {
+        let name = tokens.dotted("a partition column")?.join(".");
+        tokens.require_sign(Token::Eq)?;
+        let _ = ["DATE", "TIMESTAMP", "TIMESTAMP_NTZ"].iter().any(|word| tokens.eat(word));
+        Ok((name, (!tokens.eat("NULL")).then(|| tokens.constant()).transpose()?))
+    })?;
+    tokens.require_sign(Token::RParen).map(|()| pairs)
+}
+
 fn listing(tokens: &mut Tokens) -> Option<Action> {
     let mut any = |words: &[&str]| words.iter().any(|word| tokens.eat(word));
     if any(&["INDEXES", "INDEX", "INDICES"]) {
@@ -86,7 +130,11 @@ fn alteration(tokens: &mut Tokens) -> Option<Parsed<Action>> {
             return Some(tokens.name("a name").map(|name| Action::DropRef { kind, name, if_exists }));
         }
     }
-    Some(if tokens.eat("CREATE INDEX") {
+    let if_exists = tokens.sees("DROP IF EXISTS PARTITION");
+    Some(if if_exists || tokens.sees("DROP PARTITION") {
+        tokens.eat(if if_exists { "DROP IF EXISTS" } else { "DROP" });
+        tokens.separated(Token::Comma, spec).map(|specs| Action::DropPartitions { specs, if_exists })
+    } else if tokens.eat("CREATE INDEX") {
         let if_not_exists = tokens.eat("IF NOT EXISTS");
         tokens.name(INDEX_NAME).and_then(|name| create_index(tokens, name, if_not_exists, true))
     } else if tokens.eat("DROP INDEX") {
@@ -166,7 +214,7 @@ fn finish(tokens: &mut Tokens, action: Action) -> Parsed<Statement> {
         tokens.require("HOURS")?;
     }
     let takes_options =
-        matches!(action, CreateIndex(_) | RefreshIndex(_) | OptimizeIndex(_) | Optimize | Vacuum);
+        matches!(action, CreateIndex(_) | RefreshIndex(_) | OptimizeIndex(_) | Optimize { .. } | Vacuum);
     if takes_options && (tokens.eat("WITH") || tokens.eat("OPTIONS")) {
         options.extend(tokens.bracketed(|tokens| {
             let name = tokens.dotted("an option")?.join(".");

@@ -1,7 +1,7 @@
 //! Names, keywords and constants, as Spark SQL spells them.
 
 use sqlparser::dialect::Dialect;
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::proto::statement::SyntaxError;
 
@@ -37,6 +37,7 @@ impl Dialect for Spark {
 }
 
 pub struct Tokens {
+    text: String,
     tokens: Vec<TokenWithSpan>,
     next: usize,
 }
@@ -49,7 +50,7 @@ impl Tokens {
         while tokens.last().is_some_and(|last| last.token == Token::SemiColon) {
             tokens.pop();
         }
-        Some(Self { tokens, next: 0 })
+        Some(Self { text: text.to_string(), tokens, next: 0 })
     }
 
     fn peek(&self) -> &Token {
@@ -157,6 +158,25 @@ impl Tokens {
             return Ok(serde_json::json!(self.bracketed(|tokens| tokens.name("a string"))?).to_string());
         }
         self.name("").or_else(|_| self.number("a number, a string, true or false"))
+    }
+
+    fn offset(&self, place: Location) -> usize {
+        let start: usize = self.text.split_inclusive('\n').take(place.line as usize - 1).map(str::len).sum();
+        start + self.text[start..].chars().take(place.column as usize - 1).map(char::len_utf8).sum::<usize>()
+    }
+
+    /// The text as it was typed, up to the end or to one of `keywords` outside brackets.
+    pub fn text_before(&mut self, keywords: &[&str], what: &str) -> Parsed<String> {
+        let (first, mut depth) = (self.next, 0);
+        while self.next < self.tokens.len() && (depth > 0 || !keywords.iter().any(|words| self.sees(words))) {
+            depth += i32::from(*self.peek() == Token::LParen) - i32::from(*self.peek() == Token::RParen);
+            self.next += 1;
+        }
+        if self.next == first {
+            return self.expected(what);
+        }
+        let (start, end) = (self.tokens[first].span.start, self.tokens[self.next - 1].span.end);
+        Ok(self.text[self.offset(start)..self.offset(end)].to_string())
     }
 
     pub fn end(&self) -> Parsed<()> {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{is_null, nullif};
-use lance_core::datatypes::format_field_path;
+use lance_core::datatypes::{Schema, format_field_path};
 
 use super::{Snapshot, metadata_fields};
 use crate::base::error::required;
@@ -28,9 +28,12 @@ pub struct Column {
 impl Column {
     pub fn resolve(snapshot: &Snapshot, names: &[String]) -> Result<Self> {
         let column = Self::among(&snapshot.fields, names)?;
-        let top = snapshot.dataset.schema().fields.iter().find(|field| field.name == column.path[0]);
-        let stored = column.path[1..].iter().fold(top, |field, name| field?.child(name));
-        Ok(Self { id: stored.map(|field| field.id), ..column })
+        Ok(Self { id: column.id_in(snapshot.schema()), ..column })
+    }
+
+    pub fn id_in(&self, schema: &Schema) -> Option<i32> {
+        let top = schema.fields.iter().find(|field| field.name == self.path[0]);
+        self.path[1..].iter().fold(top, |field, name| field?.child(name)).map(|field| field.id)
     }
 
     /// Like `resolve`, but without the id.

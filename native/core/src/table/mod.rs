@@ -9,7 +9,9 @@ mod fetch;
 pub mod history;
 mod identity;
 pub mod indexes;
+mod lineage;
 mod load;
+pub mod partitioning;
 mod refs;
 mod rows;
 mod size;
@@ -32,13 +34,14 @@ use lance_table::io::deletion::relative_deletion_file_path;
 
 pub use self::batches::DEFAULT_BATCH_ROWS;
 pub use self::column::Column;
-pub use self::fetch::{Fetcher, addresses_of, arrange, selection};
+pub use self::fetch::{Fetcher, Selection, addresses_of, arrange, selection};
 pub use self::identity::place;
 use self::load::{load, written_at};
+use self::partitioning::Scheme;
 pub use self::refs::DROPPED_REFS;
 pub use self::rows::{StableIds, bitmap, bitset, live_rows};
 pub use self::size::FragmentSize;
-pub use self::transaction::{Isolation, Transaction, on_latest};
+pub use self::transaction::{Contested, Isolation, Transaction, on_latest};
 pub use self::vectors::Vectors;
 use crate::base::cache::{Key, Weigh};
 use crate::base::error::Kind;
@@ -71,6 +74,7 @@ pub struct Snapshot {
     pub table: TableRef,
     pub fields: Vec<Field>,
     pub fragments: Vec<FragmentSize>,
+    pub scheme: Scheme,
     positions: BTreeMap<u32, usize>,
     /// Identifies the table and the way to its storage, whatever the version.
     pub access: Key,
@@ -129,12 +133,13 @@ impl Snapshot {
             let fragments = size::measure_all(&dataset).await?;
             let positions =
                 fragments.iter().enumerate().map(|(position, size)| (size.id, position)).collect();
-            let fields = arrow::datatypes::Schema::from(dataset.schema())
+            let fields: Vec<_> = arrow::datatypes::Schema::from(dataset.schema())
                 .fields
                 .iter()
                 .map(|field| types::sql_field(field))
                 .collect();
             Ok(Self {
+                scheme: Scheme::stored(&dataset, &fields).await,
                 dataset,
                 access: storage::access_key(&table),
                 table,
@@ -179,6 +184,10 @@ impl Snapshot {
 
     pub fn live_rows(&self) -> u64 {
         self.fragments.iter().map(|size| u64::from(size.live)).sum()
+    }
+
+    pub fn fragment_ids(&self) -> Vec<u32> {
+        self.fragments.iter().map(|size| size.id).collect()
     }
 
     pub fn has_fragment(&self, id: u32) -> bool {
@@ -281,6 +290,7 @@ impl Snapshot {
             metadata_fields: metadata_fields(&self.fields),
             properties,
             location: storage::printable(&self.table.uri),
+            partitioning: self.scheme.messages(),
         }
     }
 }

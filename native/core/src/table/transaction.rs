@@ -18,6 +18,7 @@ use lance_table::format::{IndexMetadata, Manifest};
 use super::commit::Gate;
 use super::history::operations_since;
 use super::identity::Mark;
+use super::partitioning::Placed;
 use super::{Snapshot, load, storage};
 use crate::base::error::Kind;
 use crate::base::runtime::runtime;
@@ -46,6 +47,9 @@ pub enum Isolation {
 /// Gives the indexes of a new version with this schema, from the version before it.
 pub type Indexes = fn(Arc<Snapshot>, Schema) -> BoxFuture<'static, Result<Vec<IndexMetadata>>>;
 
+/// Whether these fragments of a rival's version have a row that the change would have replaced.
+pub type Contested = Arc<dyn Fn(Arc<Snapshot>, Vec<u32>) -> BoxFuture<'static, Result<bool>> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Transaction {
     pub(super) table: TableRef,
@@ -58,6 +62,12 @@ pub struct Transaction {
     pub read_config: Vec<String>,
     /// For an overwrite, in which Lance drops every index.
     pub indexes: Option<Indexes>,
+    /// Rows are in a new order, so no segment follows them to their new fragments.
+    pub rearranges: bool,
+    /// Narrows `Isolation::Absence` to some rows.
+    pub contested: Option<Contested>,
+    /// The table's partitioning from now on, and the partitions of some fragments.
+    pub placed: Option<Arc<Placed>>,
     /// The rows that are deleted or updated, so that changes to their neighbours do not conflict.
     pub affected_rows: Option<RowAddrTreeMap>,
     /// Of a new or a replaced table.
@@ -75,6 +85,9 @@ impl Transaction {
             config: BTreeMap::new(),
             read_config: Vec::new(),
             indexes: None,
+            rearranges: false,
+            contested: None,
+            placed: None,
             affected_rows: None,
             file_format: None,
             stable_row_ids: false,
@@ -196,8 +209,16 @@ impl Transaction {
                 None => manifest.config.remove(&key),
             };
         }
+        self.placed.iter().try_for_each(|placed| placed.record(manifest))?;
         if !manifest.config.is_empty() {
             manifest.writer_feature_flags |= FLAG_TABLE_CONFIG;
+        }
+        if let Some(previous) = previous.as_ref().filter(|_| self.rearranges) {
+            let before = previous.segments().await?;
+            for segment in indexes.iter_mut().flatten() {
+                let own = before.iter().find(|old| old.uuid == segment.uuid);
+                segment.fragment_bitmap = own.map_or(Some(Default::default()), |old| old.fragment_bitmap.clone());
+            }
         }
         if let (Some(carry), Some(previous)) = (self.indexes, previous) {
             *indexes = Some(carry(previous, manifest.schema.clone()).await?).filter(|kept| !kept.is_empty());
@@ -205,7 +226,7 @@ impl Transaction {
         Ok(())
     }
 
-    async fn check_rivals(&self, read: &Snapshot, latest: &Snapshot) -> Result<()> {
+    async fn check_rivals(&self, read: &Snapshot, latest: &Arc<Snapshot>) -> Result<()> {
         use Operation::*;
         let since = |what: &str| Err(Error::conflict(format!("{what} after version {}", read.version())));
         let (before, now) = (&read.dataset.schema().fields, &latest.dataset.schema().fields);
@@ -223,6 +244,7 @@ impl Transaction {
         {
             return since("another run of the same stream committed");
         }
+        let mut rows_came = false;
         for operation in operations_since(read.version(), latest).await? {
             match (operation, self.isolation) {
                 (None, _) => return since("VACUUM removed the record of a change"),
@@ -233,10 +255,15 @@ impl Transaction {
                 | (Some(Delete { .. }), Isolation::Absence)
                 | (_, Isolation::Append | Isolation::Rows) => {}
                 (Some(Delete { .. }), _) => return since("rows were deleted"),
-                _ => return since("rows were added or updated"),
+                _ => rows_came = true,
             }
         }
-        Ok(())
+        if let Some(contested) = self.contested.as_ref().filter(|_| rows_came) {
+            let ids = latest.fragments.iter().map(|size| size.id);
+            let changed = ids.filter(|id| read.data_key(*id).ok() != latest.data_key(*id).ok());
+            rows_came = contested(latest.clone(), changed.collect()).await?;
+        }
+        if rows_came { since("rows were added or updated") } else { Ok(()) }
     }
 }
 

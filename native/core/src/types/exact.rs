@@ -109,6 +109,14 @@ fn key_capacity(data_type: &DataType) -> Option<usize> {
     (bits <= 16).then(|| 1 << bits)
 }
 
+/// The type in which a stored column's values are moved about whole: without dictionaries, and a blob as its bytes.
+pub fn portable_type(field: &ArrowField) -> Result<DataType> {
+    match super::is_blob(field) || contains(field.data_type(), |part| matches!(part, DataType::Dictionary(..))) {
+        true => super::layout(&super::sql_field(field)),
+        false => Ok(field.data_type().clone()),
+    }
+}
+
 pub fn has_narrow_keys(data_type: &DataType) -> bool {
     contains(data_type, |part| key_capacity(part).is_some())
 }

@@ -8,6 +8,7 @@ mod exact;
 mod properties;
 mod records;
 pub mod unsafe_row;
+mod values;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,10 +18,11 @@ use arrow::datatypes::{DataType, Field as ArrowField, TimeUnit};
 pub use self::convert::{convert, convert_exactly};
 pub use self::declare::{kept_field, stored_schema};
 pub use self::exact::{
-    dictionary_loads, has_narrow_keys, is_finer_than_sql, require_storable, with_old_bits,
+    dictionary_loads, has_narrow_keys, is_finer_than_sql, portable_type, require_storable, with_old_bits,
 };
 pub use self::properties::column_property;
 pub use self::records::Records;
+pub use self::values::{array, comparable, comparable_array, extreme, value_at};
 use crate::base::error::required;
 use crate::proto::sql_type::Kind;
 use crate::proto::{Field, SqlType};
@@ -57,6 +59,13 @@ impl Field {
 
     pub fn kind(&self) -> Kind {
         self.r#type.as_ref().map_or(Kind::Unreadable, SqlType::kind)
+    }
+
+    /// Whether equal values are alike in every bit, and are stored as they are given.
+    pub fn is_discrete(&self) -> bool {
+        use Kind::*;
+        !matches!(self.kind(), Unreadable | Void | Float | Double | Array | Map | Struct)
+            && ![JSON, BLOB].iter().any(|marker| self.metadata.contains_key(*marker))
     }
 
     pub fn children(&self) -> &[Self] {

@@ -27,6 +27,12 @@ pub fn columns(rows: &[&[u8]], fields: &Fields) -> Result<Vec<ArrayRef>> {
     struct_columns(&rows.iter().copied().map(Some).collect::<Vec<_>>(), fields)
 }
 
+/// The same for one of them, if the rows have it.
+pub fn named_column(rows: &[&[u8]], fields: &Fields, name: &str) -> Result<Option<ArrayRef>> {
+    let rows: Vec<_> = rows.iter().copied().map(Some).collect();
+    fields.find(name).map(|(index, _)| field_column(&rows, fields, index)).transpose()
+}
+
 fn malformed() -> Error {
     Error::internal("a row's bytes do not fit its schema")
 }
@@ -69,25 +75,20 @@ fn cell(
     .map(Some)
 }
 
-fn struct_columns(rows: &[Cell], fields: &Fields) -> Result<Vec<ArrayRef>> {
-    let slots = fields.len().div_ceil(64) * 8;
-    let mut cells = Vec::with_capacity(rows.len());
-    let mut columns = Vec::with_capacity(fields.len());
-    for (index, field) in fields.iter().enumerate() {
-        let width = inline_width(field.data_type());
-        cells.clear();
-        for row in rows {
-            cells.push(match row {
-                Some(row) => cell(row, 0, index, slots + 8 * index, width)?,
-                None => None,
-            });
-        }
-        columns.push(
-            column(&cells, field.data_type())
-                .map_err(|error| error.context(format!("column '{}'", field.name())))?,
-        );
+fn field_column(rows: &[Cell], fields: &Fields, index: usize) -> Result<ArrayRef> {
+    let (field, slot) = (&fields[index], fields.len().div_ceil(64) * 8 + 8 * index);
+    let (width, mut cells) = (inline_width(field.data_type()), Vec::with_capacity(rows.len()));
+    for row in rows {
+        cells.push(match row {
+            Some(row) => cell(row, 0, index, slot, width)?,
+            None => None,
+        });
     }
-    Ok(columns)
+    column(&cells, field.data_type()).map_err(|error| error.context(format!("column '{}'", field.name())))
+}
+
+fn struct_columns(rows: &[Cell], fields: &Fields) -> Result<Vec<ArrayRef>> {
+    (0..fields.len()).map(|index| field_column(rows, fields, index)).collect()
 }
 
 /// The elements of all the arrays, and where each array starts.

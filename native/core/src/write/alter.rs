@@ -40,6 +40,9 @@ async fn attempt(snapshot: Arc<Snapshot>, alterations: &[Alteration]) -> Result<
         schema.try_set_field_id(Some(snapshot.max_field_id()))?;
         schema.validate()?;
         require_stored_column(&snapshot, &schema)?;
+        if !snapshot.scheme.is_empty() {
+            transaction.config.extend([snapshot.scheme.encode(snapshot.schema(), &schema)?]);
+        }
         match alterations.iter().any(|alteration| matches!(alteration.kind, Some(Kind::Add(_)))) {
             // A column that no file has reads as NULL.
             true => Operation::Merge {

@@ -1,21 +1,25 @@
 //! Commits what the tasks wrote, checking for conflicts from the version that was read.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use lance::dataset::transaction::{Operation, UpdateMode};
 use lance_table::format::{DataFile, Fragment};
 use object_store::path::Path;
 use roaring::RoaringTreemap;
 
+use super::files::Sink;
 use super::options::WriteOptions;
-use super::plan::file_format;
-use super::task::Sink;
-use super::{epoch, new_fragments, operations};
+use super::plan::{file_format, scheme};
+use super::replaced::Replaced;
+use super::{epoch, new_fragments, operations, placed};
 use crate::base::error::{Kind, required};
 use crate::base::runtime::overlapped;
 use crate::proto::write_plan::Mode;
 use crate::proto::{FinishWrite, TableRef, WritePlan};
+use crate::table::partitioning::Placed;
 use crate::table::{Isolation, OWN_CONFIG, Snapshot, Transaction, storage};
-use crate::{Error, Result, catalog, index, scan};
+use crate::{Error, Result, catalog, index};
 
 pub async fn commit(request: FinishWrite) -> Result<()> {
     // On its own task, so that cancelling the call cannot stop it half way.
@@ -58,14 +62,18 @@ async fn try_commit(request: &FinishWrite) -> Result<()> {
     let table = required(plan.table.as_ref())?;
     let operations = operations(&request.written)?;
     let fragments = new_fragments(&operations);
+    let placed = match scheme(plan)? {
+        Some(scheme) => Some(Arc::new(Placed { scheme, fragments: placed(&request.written)? })),
+        None => (plan.mode() == Mode::Replace).then(Arc::default),
+    };
     catalog::require_named(required(plan.name.as_ref())?, table).await?;
     match plan.mode() {
         Mode::Register => return Ok(()),
         Mode::Create => {
             require_files(table, &fragments).await?;
             let mut transaction = Transaction::creating(table);
-            (transaction.file_format, transaction.stable_row_ids) =
-                (Some(file_format(plan)?), plan.stable_row_ids);
+            (transaction.file_format, transaction.stable_row_ids, transaction.placed) =
+                (Some(file_format(plan)?), plan.stable_row_ids, placed);
             return transaction.commit(with_new_schema(plan, &operations, fragments).await?).await;
         }
         _ => {}
@@ -81,16 +89,20 @@ async fn try_commit(request: &FinishWrite) -> Result<()> {
     for written in &request.written {
         deleted |= RoaringTreemap::deserialize_from(written.deleted.as_slice())?;
     }
-    if !request.replace_where.is_empty() {
-        deleted |= scan::matching_addresses(&snapshot.table, request.replace_where.clone()).await?;
+    let (replaced, serializable) = (Replaced::by(request), WriteOptions::of(plan)?.serializable);
+    if let Some(replaced) = replaced.clone() {
+        deleted |= replaced.rows(snapshot.clone(), snapshot.fragment_ids()).await?;
     }
     let isolation = match plan.mode() {
+        _ if replaced.is_some() => Isolation::Absence,
         Mode::Replace | Mode::Truncate | Mode::OverwritePartitions => Isolation::AllRows,
-        _ if WriteOptions::of(plan)?.serializable || !request.replace_where.is_empty() => Isolation::Absence,
+        _ if serializable => Isolation::Absence,
         Mode::Append => Isolation::Append,
         _ => Isolation::Rows,
     };
     let mut transaction = Transaction::on(&snapshot, isolation);
+    transaction.contested = replaced.filter(|_| !serializable).map(Replaced::contested);
+    transaction.placed = placed;
     let operation = match plan.mode() {
         Mode::Replace => {
             // Lance's overwrite can only add properties.
@@ -100,8 +112,8 @@ async fn try_commit(request: &FinishWrite) -> Result<()> {
             transaction.file_format = Some(file_format(plan)?);
             with_new_schema(plan, &operations, fragments).await?
         }
-        Mode::OverwritePartitions if fragments.is_empty() => return Ok(()),
-        Mode::Truncate | Mode::OverwritePartitions => Operation::Overwrite {
+        Mode::OverwritePartitions if fragments.is_empty() && deleted.is_empty() => return Ok(()),
+        _ if isolation == Isolation::AllRows => Operation::Overwrite {
             fragments,
             schema: snapshot.schema().clone(),
             config_upsert_values: None,
@@ -166,6 +178,9 @@ async fn delete_and_insert(
     new_fragments: Vec<Fragment>,
 ) -> Result<Operation> {
     let writes = deleted.bitmaps().map(|(id, rows)| async move {
+        if rows.len() == u64::from(snapshot.size(id)?.live) {
+            return Ok((id, None));
+        }
         Result::Ok((id, snapshot.file_fragment(id)?.extend_deletions(rows.clone()).await?))
     });
     let outcomes: Vec<_> = stream::iter(writes.collect::<Vec<_>>()).buffered(32).try_collect().await?;

@@ -4,10 +4,13 @@ mod alter;
 mod backfill;
 mod commit;
 mod epoch;
+mod fanout;
+mod files;
 mod options;
 mod pages;
 mod plan;
 mod properties;
+mod replaced;
 mod rows;
 mod stage;
 mod task;
@@ -17,16 +20,18 @@ use lance::dataset::transaction::{Operation, Transaction};
 use lance_table::format::{Fragment, pb};
 use prost::Message;
 
-pub use self::alter::{alter, set_primary_key};
+pub use self::alter::{alter, config_update, set_primary_key};
 pub use self::backfill::{Backfill, backfill, backfill_rows};
 pub use self::commit::{abort, commit};
 pub use self::epoch::migrate_positions;
-pub use self::plan::plan;
+pub use self::files::Files;
+pub use self::plan::{into_existing, plan, stored_schema};
 pub use self::stage::stage;
 pub use self::task::write_rows;
 pub use self::verify::require_readable;
 use crate::base::error::Kind;
 use crate::proto::Written;
+use crate::table::partitioning::Partition;
 use crate::{Error, Result};
 
 fn explain_conflict(error: Error) -> Error {
@@ -42,14 +47,31 @@ fn encode(transaction: &Transaction) -> Result<Vec<u8>> {
     Ok(pb::Transaction::try_from(transaction)?.encode_to_vec())
 }
 
+impl Written {
+    pub(crate) fn add(&mut self, transaction: &Transaction, partition: Option<&Partition>) -> Result<()> {
+        self.transactions.push(encode(transaction)?);
+        self.partitions.extend(partition.map(|partition| partition.0.clone()));
+        Ok(())
+    }
+}
+
+/// The new fragments of a partitioned table, each with its partition.
+pub fn placed(written: &[Written]) -> Result<Vec<(Fragment, Partition)>> {
+    let pairs = operations(written)?.into_iter().zip(written.iter().flat_map(|task| &task.partitions));
+    let each = pairs.flat_map(|(operation, partition)| {
+        new_fragments(&[operation]).into_iter().map(|fragment| (fragment, Partition(partition.clone())))
+    });
+    Ok(each.collect())
+}
+
 /// What the tasks would each have committed alone.
-fn operations(written: &[Written]) -> Result<Vec<Operation>> {
+pub fn operations(written: &[Written]) -> Result<Vec<Operation>> {
     let decode =
         |bytes: &Vec<u8>| Ok(Transaction::try_from(pb::Transaction::decode(bytes.as_slice())?)?.operation);
     written.iter().flat_map(|task| &task.transactions).map(decode).collect()
 }
 
-fn new_fragments(operations: &[Operation]) -> Vec<Fragment> {
+pub fn new_fragments(operations: &[Operation]) -> Vec<Fragment> {
     let fragments = operations.iter().flat_map(|operation| match operation {
         Operation::Append { fragments } | Operation::Overwrite { fragments, .. } => fragments.as_slice(),
         _ => &[],

@@ -4,7 +4,7 @@ use lance::dataset::WriteParams;
 use lance_file::version::LanceFileVersion;
 
 use crate::base::options::Options;
-use crate::proto::{Name, WritePlan};
+use crate::proto::{ColumnPath, Name, PartitionField, WritePlan};
 use crate::table::storage::settings::COMMON_KEYS;
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS};
 use crate::{Result, catalog};
@@ -32,8 +32,10 @@ pub struct WriteOptions {
     pub batch_bytes: u32,
     pub path: Option<String>,
     pub overwrite: bool,
-    /// An overwrite without rows changes nothing.
-    pub only_written_partitions: bool,
+    /// An overwrite leaves the partitions that get no rows.
+    pub only_written_partitions: Option<bool>,
+    /// From `partitionBy`, in a save to a path.
+    pub partitioning: Vec<PartitionField>,
     pub overwrite_schema: Option<bool>,
     pub large_types: bool,
     pub layout: Layout,
@@ -65,6 +67,20 @@ impl Layout {
             stable_row_ids: self.stable_row_ids.or(other.stable_row_ids),
         }
     }
+}
+
+/// Spark gives each list of columns as JSON.
+fn partitioning(options: &mut Options) -> Result<Vec<PartitionField>> {
+    let mut fields = Vec::new();
+    for (option, transform) in [("__partition_columns", "identity"), ("__clustering_columns", "cluster_by")] {
+        let names: Vec<String> = serde_json::from_str(&options.text(option).unwrap_or("[]".to_string()))?;
+        fields.extend(names.into_iter().map(|name| PartitionField {
+            transform: transform.to_string(),
+            columns: vec![ColumnPath { names: vec![name] }],
+            constants: Vec::new(),
+        }));
+    }
+    Ok(fields)
 }
 
 impl WriteOptions {
@@ -109,8 +125,10 @@ impl WriteOptions {
             batch_bytes: options.bytes("max_batch_bytes")?.unwrap_or(BATCH_BYTES).min(MAX_BATCH_BYTES) as u32,
             path: options.text("path"),
             overwrite: options.choice("write_mode", &["append", "overwrite"])? == Some("overwrite"),
-            only_written_partitions: options.choice("partitionOverwriteMode", &["static", "dynamic"])?
-                == Some("dynamic"),
+            only_written_partitions: options
+                .choice("partitionOverwriteMode", &["static", "dynamic"])?
+                .map(|mode| mode == "dynamic"),
+            partitioning: partitioning(&mut options)?,
             overwrite_schema: options.flag("overwriteSchema")?,
             large_types: options.flag("use_large_var_types")?.unwrap_or(false),
             layout: Layout::take(&mut options)?,

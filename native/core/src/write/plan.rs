@@ -9,6 +9,7 @@ use super::options::{Layout, WriteOptions};
 use crate::base::error::required;
 use crate::proto::write_plan::Mode;
 use crate::proto::{Field, Name, PlanWrite, WritePlan};
+use crate::table::partitioning::Scheme;
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_writable};
 use crate::{Error, Result, catalog, types};
 
@@ -18,6 +19,12 @@ pub fn stored_schema(plan: &WritePlan) -> Result<Schema> {
 
 pub fn file_format(plan: &WritePlan) -> Result<LanceFileVersion> {
     Ok(plan.file_format.parse()?)
+}
+
+/// `None` for a table without partitions.
+pub fn scheme(plan: &WritePlan) -> Result<Option<Scheme>> {
+    let fields: Vec<_> = stored_schema(plan)?.fields.iter().map(|field| types::sql_field(field)).collect();
+    Ok(Some(Scheme::new(&fields, &plan.partitioning)?).filter(|scheme| !scheme.is_empty()))
 }
 
 /// A table's schema as Lance's writer takes it: JSON arrives as text.
@@ -74,13 +81,22 @@ pub fn into_existing(snapshot: &Snapshot, name: &Name, mode: Mode) -> Result<Wri
         mode => mode,
     };
     let mode = match mode {
-        Mode::Truncate if options.only_written_partitions => Mode::OverwritePartitions,
+        Mode::Truncate if options.only_written_partitions == Some(true) => Mode::OverwritePartitions,
+        Mode::OverwritePartitions if options.only_written_partitions == Some(false) => {
+            return Err(Error::invalid(
+                "this write replaces only the partitions that get rows, so 'partitionOverwriteMode' cannot be static; set spark.sql.sources.partitionOverwriteMode to static, or use writeTo(table).overwrite(condition)",
+            ));
+        }
         mode => mode,
     };
+    if mode == Mode::OverwritePartitions {
+        snapshot.scheme.require_known()?;
+    }
     Ok(WritePlan {
         table: Some(snapshot.table.clone()),
         file_format: snapshot.file_format().to_string(),
         stable_row_ids: snapshot.has_stable_row_ids(),
+        partitioning: snapshot.scheme.messages(),
         ..outline(name, mode, &writable_schema(snapshot))?
     })
 }

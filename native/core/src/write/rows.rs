@@ -7,6 +7,10 @@ use crate::Result;
 use crate::proto::Field;
 use crate::types::{convert_exactly, layout, require_storable, unsafe_row};
 
+pub fn layouts(fields: &[Field]) -> Result<Fields> {
+    fields.iter().map(|field| Ok(ArrowField::new(&field.name, layout(field)?, true))).collect()
+}
+
 /// Turns rows of SQL types into batches of stored types. A column that the rows lack gets NULL.
 pub struct Converter {
     layouts: Fields,
@@ -16,8 +20,7 @@ pub struct Converter {
 
 impl Converter {
     pub fn new(fields: &[Field], schema: SchemaRef, legacy: bool) -> Result<Self> {
-        let layouts = fields.iter().map(|field| Ok(ArrowField::new(&field.name, layout(field)?, true)));
-        Ok(Self { layouts: layouts.collect::<Result<_>>()?, schema, legacy })
+        Ok(Self { layouts: layouts(fields)?, schema, legacy })
     }
 
     pub fn batch(&self, rows: &[&[u8]]) -> Result<RecordBatch> {

@@ -13,6 +13,7 @@ use crate::base::options::Options;
 use crate::catalog;
 use crate::proto::write_plan::Mode;
 use crate::proto::{Field, Name, StageTable, TableRef, WritePlan, stage_table};
+use crate::table::partitioning::Scheme;
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_writable, storage};
 use crate::{Error, Result, types};
 
@@ -31,6 +32,18 @@ fn same_columns(snapshot: &Snapshot, fields: &[Field]) -> bool {
         && snapshot.fields.iter().zip(fields).all(|(old, new)| old.name == new.name && old.same_type(new))
 }
 
+/// What the statement or its options ask for, of a table with these columns.
+fn asked_scheme(request: &StageTable, fields: &[Field]) -> Result<Scheme> {
+    let options = WriteOptions::parse(required(request.name.as_ref())?)?;
+    Scheme::new(fields, if request.partitioning.is_empty() { &options.partitioning } else { &request.partitioning })
+}
+
+/// Whether the table is partitioned as asked, or nothing is asked.
+fn keeps_scheme(request: &StageTable, snapshot: &Snapshot) -> bool {
+    let asked = asked_scheme(request, &snapshot.fields);
+    asked.is_ok_and(|asked| asked.is_empty() || asked.messages() == snapshot.scheme.messages())
+}
+
 pub async fn stage(request: StageTable) -> Result<WritePlan> {
     use stage_table::Mode::*;
     let name = required(request.name.as_ref())?;
@@ -47,6 +60,19 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
         catalog::require_same_place(name, &snapshot.table, location).await?;
     }
     let keeps_columns = same_columns(&snapshot, &request.fields);
+    let keeps_scheme = keeps_scheme(&request, &snapshot);
+    // Spark's setting concerns only a write with partitions.
+    let has_partitions = !snapshot.scheme.is_empty() || !keeps_scheme || snapshot.scheme.require_known().is_err();
+    let is_dynamic = request.mode() == Overwrite
+        && has_partitions
+        && options.only_written_partitions.unwrap_or(request.overwrites_dynamically);
+    if !keeps_scheme && (request.mode() == Append || is_dynamic) {
+        return Err(Error::invalid(format!(
+            "the table is partitioned by {}, not by {}; leave out partitionBy, or overwrite the whole table",
+            snapshot.scheme,
+            asked_scheme(&request, &snapshot.fields)?
+        )));
+    }
     let mode = match request.mode() {
         // The commit finds the table there, and lets it be.
         Create if options.if_not_exists => Mode::Create,
@@ -58,10 +84,13 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
             ));
         }
         Append => return into_existing(&snapshot, name, Mode::Append),
-        Overwrite if keeps_columns && has_format(&snapshot, options.layout.file_format) => {
+        Overwrite if is_dynamic && (keeps_columns || options.overwrite_schema != Some(true)) => {
+            return into_existing(&snapshot, name, Mode::OverwritePartitions);
+        }
+        Overwrite if keeps_columns && keeps_scheme && has_format(&snapshot, options.layout.file_format) => {
             return into_existing(&snapshot, name, Mode::Truncate);
         }
-        _ if options.only_written_partitions || options.overwrite_schema == Some(false) && !keeps_columns => {
+        _ if is_dynamic || options.only_written_partitions == Some(true) || options.overwrite_schema == Some(false) && !keeps_columns => {
             return Err(Error::invalid(
                 "this write replaces the table and its columns; leave out 'overwriteSchema' and 'partitionOverwriteMode', or use insertInto",
             ));
@@ -105,11 +134,12 @@ fn require_as_declared(request: &StageTable, snapshot: &Snapshot) -> Result<()> 
     };
     if (fields.is_empty() || fields.len() == snapshot.fields.len() && fields.iter().all(is_stored))
         && given.iter().all(is_set)
+        && keeps_scheme(request, snapshot)
     {
         return Ok(());
     }
     Err(Error::invalid(
-        "the Lance table at that LOCATION has other columns or properties; leave them out to register it, and then use ALTER TABLE",
+        "the Lance table at that LOCATION has other columns, partitions or properties; leave them out to register it, and then use ALTER TABLE",
     ))
 }
 
@@ -149,11 +179,15 @@ async fn with_new_schema(request: &StageTable, replaced: Option<&Snapshot>) -> R
         schema = with_kept_types(&schema, &request.fields, replaced, file_format == replaced.file_format());
     }
     lance_core::datatypes::Schema::try_from(&schema)?.validate()?;
+    let plan = outline(name, if replaced.is_some() { Mode::Replace } else { Mode::Create }, &schema)?;
+    // A table that is only registered need not list its columns, so `require_as_declared` checks its terms.
+    let scheme = if plan.fields.is_empty() { Scheme::default() } else { asked_scheme(request, &plan.fields)? };
     Ok(WritePlan {
+        partitioning: scheme.messages(),
         properties,
         file_format: file_format.to_string(),
         stable_row_ids: layout.stable_row_ids.unwrap_or(false),
-        ..outline(name, if replaced.is_some() { Mode::Replace } else { Mode::Create }, &schema)?
+        ..plan
     })
 }
 

@@ -4,129 +4,67 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use datafusion::physical_plan::SendableRecordBatchStream;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::channel::mpsc;
-use futures::{SinkExt, StreamExt};
 use lance::dataset::transaction::{Operation, Transaction};
-use lance::dataset::{InsertBuilder, WriteDestination, WriteMode, WriteParams};
 use lance_file::version::LanceFileVersion;
 use lance_table::format::RowIdMeta;
 use lance_table::rowids::{RowIdSequence, write_row_ids};
 use roaring::RoaringTreemap;
-use tokio::task::JoinSet;
 
+use super::fanout::Fanout;
+use super::files::Files;
 use super::options::WriteOptions;
-use super::pages::paged;
-use super::plan::{file_format, stored_schema};
+use super::plan::{file_format, scheme, stored_schema};
 use super::rows::Converter;
 use crate::base::error::{Kind, required};
 use crate::base::port::Port;
-use crate::base::runtime::runtime;
-use crate::proto::write_plan::Mode;
 use crate::proto::{WritePlan, Written};
-use crate::table::{Snapshot, fragment_of, storage};
-use crate::types::{Records, dictionary_loads, is_finer_than_sql, with_old_bits};
+use crate::table::partitioning::Partition;
+use crate::table::{Snapshot, fragment_of};
+use crate::types::{Records, is_finer_than_sql, with_old_bits};
 use crate::{Error, Result};
 
-/// Lance's writer, running beside the conversion of rows. Dropping it cancels the writer.
-pub struct Sink {
-    batches: mpsc::Sender<RecordBatch>,
-    writer: JoinSet<Result<Transaction>>,
+/// The files of one partition.
+struct Output<'a> {
+    plan: &'a WritePlan,
+    /// A DELETE sends no rows, and must work beside a column that cannot be converted.
+    converter: &'a Result<Converter>,
+    fresh: Files,
+    /// Updated rows keep their stable ids, so they go to fragments of their own.
+    moved: Files,
+    moved_from: Vec<u64>,
 }
 
-impl Sink {
-    pub fn open(plan: &WritePlan) -> Result<Self> {
-        let (batches, receiver) = mpsc::channel(1);
-        let stream =
-            Box::pin(RecordBatchStreamAdapter::new(Arc::new(stored_schema(plan)?), receiver.map(Ok)));
-        let mut writer = JoinSet::new();
-        writer.spawn(write_files(plan.clone(), stream));
-        Ok(Self { batches, writer })
+impl<'a> Output<'a> {
+    fn new(plan: &'a WritePlan, converter: &'a Result<Converter>) -> Self {
+        Self { plan, converter, fresh: Files::default(), moved: Files::default(), moved_from: Vec::new() }
     }
 
-    async fn send(&mut self, batch: RecordBatch) -> Result<()> {
-        if self.batches.send(batch).await.is_ok() {
-            return Ok(());
+    async fn write(&mut self, records: &Records<'_>) -> Result<()> {
+        let (plan, converter, most) = (self.plan, self.converter, self.plan.batch_rows.max(1) as usize);
+        let convert = |rows: &[&[u8]]| converter.as_ref().map_err(Error::clone)?.batch(rows);
+        for rows in records.inserted.chunks(most) {
+            self.fresh.write(plan, convert(rows)?).await?;
         }
-        required(self.writer.join_next().await)???;
-        Err(Error::internal("the writer stopped before the last row"))
-    }
-
-    pub async fn finish(mut self) -> Result<Transaction> {
-        self.batches.close_channel();
-        required(self.writer.join_next().await)??
-    }
-}
-
-async fn write_files(plan: WritePlan, batches: SendableRecordBatchStream) -> Result<Transaction> {
-    let table = required(plan.table.as_ref())?;
-    let (destination, mode) = match plan.mode() {
-        Mode::Create => (WriteDestination::Uri(&table.uri), WriteMode::Create),
-        // Appending takes the table's own field ids, also where the rows will replace all others.
-        mode => (
-            Snapshot::open(table).await?.destination(),
-            if mode == Mode::Replace { WriteMode::Overwrite } else { WriteMode::Append },
-        ),
-    };
-    let params = WriteParams {
-        mode,
-        store_params: Some(storage::params(table).await?),
-        commit_handler: Some(storage::commit_handler(table).await?),
-        session: Some(runtime()?.session()),
-        data_storage_version: Some(file_format(&plan)?),
-        enable_stable_row_ids: plan.stable_row_ids,
-        ..WriteOptions::of(&plan)?.params
-    };
-    Ok(Box::pin(InsertBuilder::new(destination).with_params(&params).execute_uncommitted_stream(batches))
-        .await?)
-}
-
-/// A run of files. It starts a new one before the dictionaries in a file outgrow their keys.
-#[derive(Default)]
-struct Files {
-    open: Option<Sink>,
-    entries: Vec<usize>,
-    finished: Vec<Transaction>,
-}
-
-impl Files {
-    async fn write(&mut self, plan: &WritePlan, batch: RecordBatch) -> Result<()> {
-        let mut loads = Vec::new();
-        for (field, column) in batch.schema().fields().iter().zip(batch.columns()) {
-            for (entries, capacity) in dictionary_loads(field, column)? {
-                if entries > capacity {
-                    return Err(Error::invalid(format!(
-                        "a batch has more different values than the dictionary of column '{}' holds, {}; lower the option batch_size, or copy the table with CREATE TABLE ... AS SELECT",
-                        field.name(),
-                        capacity - 1
-                    )));
-                }
-                loads.push((entries, capacity));
+        for (rows, addresses) in records.updated.chunks(most).zip(records.updated_addresses.chunks(most)) {
+            let snapshot = Snapshot::open(required(plan.table.as_ref())?).await?;
+            let batch = with_unseen_bits(&snapshot, addresses, convert(rows)?).await?;
+            if plan.stable_row_ids {
+                self.moved_from.extend(addresses);
+                self.moved.write(plan, batch).await?;
+            } else {
+                self.fresh.write(plan, batch).await?;
             }
         }
-        if self.entries.iter().zip(&loads).any(|(held, (entries, capacity))| held + entries > *capacity) {
-            self.close().await?;
-        }
-        self.entries.resize(loads.len(), 0);
-        self.entries.iter_mut().zip(loads).for_each(|(held, (entries, _))| *held += entries);
-        let sink = match &mut self.open {
-            Some(sink) => sink,
-            closed => closed.insert(Sink::open(plan)?),
-        };
-        // Each batch of a dictionary column would bring all of its entries again.
-        for batch in if self.entries.is_empty() { paged(batch)? } else { vec![batch] } {
-            sink.send(batch).await?;
-        }
         Ok(())
     }
 
-    async fn close(&mut self) -> Result<()> {
-        self.entries.clear();
-        if let Some(sink) = self.open.take() {
-            self.finished.push(sink.finish().await?);
+    async fn finish(self, partition: Option<&Partition>, written: &mut Written) -> Result<()> {
+        let (fresh, mut moved) = (self.fresh.finish().await?, self.moved.finish().await?);
+        if !self.moved_from.is_empty() {
+            let snapshot = Snapshot::open(required(self.plan.table.as_ref())?).await?;
+            keep_row_ids(&snapshot, &self.moved_from, &mut moved).await?;
         }
-        Ok(())
+        fresh.iter().chain(&moved).try_for_each(|transaction| written.add(transaction, partition))
     }
 }
 
@@ -145,42 +83,36 @@ pub async fn write_rows(plan: WritePlan, port: &Port) -> Result<Written> {
 }
 
 async fn write_all(plan: &WritePlan, port: &Port, ended: &mut bool) -> Result<Written> {
-    // A DELETE sends no rows, and must work beside a column that cannot be converted.
     let legacy = file_format(plan)? == LanceFileVersion::Legacy;
-    let converter = Converter::new(&plan.fields, Arc::new(stored_schema(plan)?), legacy);
-    let convert = |rows: &[&[u8]]| converter.as_ref().map_err(Error::clone)?.batch(rows);
-    let table = required(plan.table.as_ref())?;
-    // Updated rows keep their stable ids, so they go to fragments of their own.
-    let (mut fresh, mut moved) = (Files::default(), Files::default());
-    let (mut deleted, mut moved_from) = (RoaringTreemap::new(), Vec::new());
+    let converter = &Converter::new(&plan.fields, Arc::new(stored_schema(plan)?), legacy);
+    let mut fanout = scheme(plan)?.map(|scheme| Fanout::new(plan, scheme)).transpose()?;
+    // The first partition's rows do not wait, and most tasks have no other.
+    let (mut output, mut first) = (Output::new(plan, converter), None);
+    let (mut deleted, mut written) = (RoaringTreemap::new(), Written::default());
     while !*ended {
         let buffer = port.receive().await?;
         *ended = buffer.is_empty();
         let records = Records::parse(&buffer)?;
         deleted.extend(records.deleted.iter().chain(&records.updated_addresses));
-        if !records.inserted.is_empty() {
-            fresh.write(plan, convert(&records.inserted)?).await?;
-        }
-        if !records.updated.is_empty() {
-            let snapshot = Snapshot::open(table).await?;
-            let batch =
-                with_unseen_bits(&snapshot, &records.updated_addresses, convert(&records.updated)?).await?;
-            if plan.stable_row_ids {
-                moved_from.extend(records.updated_addresses);
-                moved.write(plan, batch).await?;
-            } else {
-                fresh.write(plan, batch).await?;
+        let Some(fanout) = &mut fanout else {
+            output.write(&records).await?;
+            continue;
+        };
+        for (partition, records) in fanout.split(&records)? {
+            match *first.get_or_insert_with(|| partition.clone()) == partition {
+                true => output.write(&records).await?,
+                false => fanout.hold(partition, &records)?,
             }
         }
     }
-
-    fresh.close().await?;
-    moved.close().await?;
-    if !moved_from.is_empty() {
-        keep_row_ids(&*Snapshot::open(table).await?, &moved_from, &mut moved.finished).await?;
+    output.finish(first.as_ref(), &mut written).await?;
+    while let Some((partition, buffers)) = fanout.as_mut().and_then(Fanout::pop) {
+        let mut output = Output::new(plan, converter);
+        for buffer in buffers {
+            output.write(&Records::parse(&buffer?)?).await?;
+        }
+        output.finish(Some(&partition), &mut written).await?;
     }
-    let transactions = fresh.finished.iter().chain(&moved.finished).map(super::encode);
-    let mut written = Written { transactions: transactions.collect::<Result<_>>()?, deleted: Vec::new() };
     deleted.serialize_into(&mut written.deleted)?;
     Ok(written)
 }

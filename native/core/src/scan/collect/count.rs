@@ -11,7 +11,7 @@ use crate::Result;
 use crate::base::error::required;
 use crate::proto::Slice;
 use crate::scan::filter::Filter;
-use crate::scan::prepare::Job;
+use crate::scan::prepare::{Job, Work};
 use crate::scan::program::Program;
 use crate::scan::read::Reader;
 
@@ -46,15 +46,20 @@ impl Collector for Count {
         true
     }
 
+    async fn work(&self, program: &Program) -> Result<Work> {
+        let mut undecided = program.candidates();
+        undecided.retain(|size| program.verdict(size.id).is_none());
+        Ok(program.work(&undecided, 0.0))
+    }
+
     async fn gather(&self, job: &Job<'_>) -> Result<Option<Vec<u8>>> {
         let program = &job.scan.program;
-        if !program.has_filter() {
-            return Ok(Some(program.fetcher.snapshot.live_rows().encode_to_vec()));
+        let whole = program.fetcher.snapshot.fragments.iter().filter(|size| program.verdict(size.id) == Some(true));
+        let mut total: u64 = whole.map(|size| u64::from(size.live)).sum();
+        for count in job.collect("count").await? {
+            total += u64::decode(&count[..])?;
         }
-        let counts = job.collect("count").await?;
-        Ok(Some(
-            counts.iter().map(|count| Ok(u64::decode(&count[..])?)).sum::<Result<u64>>()?.encode_to_vec(),
-        ))
+        Ok(Some(total.encode_to_vec()))
     }
 
     async fn collect(&self, program: &Program) -> Result<Vec<u8>> {

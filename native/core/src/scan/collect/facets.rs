@@ -70,7 +70,7 @@ pub struct Grouped {
 pub fn can_count_groups(spec: &ScanSpec) -> bool {
     // The engine has its own idea of which floats are equal.
     let has_floats = spec.columns.iter().any(|key| matches!(key.kind(), Kind::Float | Kind::Double));
-    !has_floats && !searches_of(spec).is_empty()
+    !has_floats && spec.aggregates.is_empty() && !searches_of(spec).is_empty()
 }
 
 impl Grouped {

@@ -1,5 +1,6 @@
 //! The kinds of result that a scan can have. All that is particular to one is in its file.
 
+mod aggregates;
 mod count;
 mod facets;
 mod ranked;
@@ -11,9 +12,8 @@ use std::any::Any;
 use async_trait::async_trait;
 
 pub(super) use self::count::count_rows;
-pub use self::facets::can_count_groups;
 pub use self::ranked::{Ranked, absorb, winners};
-use super::prepare::Job;
+use super::prepare::{Job, Work};
 use super::program::{Draft, Program};
 use super::read::{Chosen, Reader};
 use super::split;
@@ -30,7 +30,7 @@ pub trait Collector: Any + Send + Sync {
     fn rows(&self, passing: u64, parts: u64) -> u64;
 
     fn parts(&self, program: &Program, selectivity: f64) -> Vec<ScanPart> {
-        split::for_reading(program, selectivity)
+        split::for_reading(program, &program.candidates(), selectivity)
     }
 
     /// Whether it needs scores even if no column shows them.
@@ -46,6 +46,11 @@ pub trait Collector: Any + Send + Sync {
     /// Preparation finds the whole answer if that turns out to be small.
     fn tries_to_gather(&self, _: &Program) -> bool {
         false
+    }
+
+    /// The tasks that it takes.
+    async fn work(&self, program: &Program) -> Result<Work> {
+        Ok(program.work(&program.candidates(), 0.0))
     }
 
     /// Finds that answer, on the driver. `None` if it only tried.
@@ -72,10 +77,18 @@ pub trait Collector: Any + Send + Sync {
     }
 }
 
+/// Whether a scan can have its `facets` or its `aggregates`.
+pub fn can_aggregate(spec: &ScanSpec) -> bool {
+    if spec.facets.is_empty() { aggregates::can_aggregate(spec) } else { facets::can_count_groups(spec) }
+}
+
 /// The engine sorts and limits again, so an order that cannot be used is simply not used.
 pub fn collector(spec: &ScanSpec, draft: &mut Draft) -> Result<Box<dyn Collector>> {
     if !spec.facets.is_empty() {
         return Ok(Box::new(facets::Grouped::of(spec, draft)?));
+    }
+    if !spec.aggregates.is_empty() {
+        return Ok(Box::new(aggregates::Aggregates::of(spec, draft)?));
     }
     if spec.count {
         return Ok(Box::new(count::Count));

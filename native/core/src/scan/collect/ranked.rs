@@ -99,7 +99,8 @@ impl Ranked {
 
     async fn by_score(&self, program: &Program, calls: &[usize]) -> Result<Top> {
         let mut candidates = self.k.saturating_mul(GROWTH);
-        while !program.filter.comparisons().is_empty() && candidates <= MAX_CANDIDATES {
+        let compares = program.slices.iter().any(|slice| program.compares(slice.fragment));
+        while compares && candidates <= MAX_CANDIDATES {
             if let Some(top) = Box::pin(self.among_best(program, candidates, calls)).await? {
                 return Ok(top);
             }

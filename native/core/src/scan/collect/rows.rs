@@ -33,7 +33,7 @@ impl Collector for Rows {
         if !program.has_filter() && self.limit.or(self.offset).is_some() {
             return split::window(&program.fetcher.snapshot, self.offset.unwrap_or(0), self.limit);
         }
-        let parts = split::for_reading(program, selectivity).into_iter();
+        let parts = split::for_reading(program, &program.candidates(), selectivity).into_iter();
         parts.map(|part| ScanPart { take: self.limit, ..part }).collect()
     }
 }

@@ -14,6 +14,7 @@ mod open_files;
 mod text_reader;
 mod text_writer;
 pub mod vector;
+mod zones;
 
 use std::sync::Arc;
 
@@ -31,6 +32,7 @@ pub use self::method::{Method, kind_of};
 pub use self::moves::records_moves;
 pub use self::text_reader::{DocumentSink, TextReader, has_guide, opening_bytes};
 pub use self::text_writer::TextWriter;
+pub use self::zones::Bounds;
 use super::Snapshot;
 use crate::Result;
 
