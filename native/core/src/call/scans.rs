@@ -7,7 +7,9 @@ use crate::scan::{self, Scan};
 use crate::{Result, remote};
 
 pub fn can_aggregate(spec: &ScanSpec) -> Result<Value> {
-    let can = scan::can_aggregate(spec) && remote::Scan::served_by(spec)?.is_none();
+    // A catalog's server can only count all rows.
+    let is_plain_count = scan::only_counts(spec) && spec.facets.is_empty();
+    let can = is_plain_count || scan::can_aggregate(spec) && remote::Scan::served_by(spec)?.is_none();
     Ok(Value { kind: Some(value::Kind::Boolean(can)) })
 }
 

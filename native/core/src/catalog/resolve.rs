@@ -96,7 +96,7 @@ fn require_fit(known: &[Field], current: &[Field]) -> Result<()> {
 pub async fn require_same_place(name: &Name, table: &TableRef, path: Option<&str>) -> Result<()> {
     let Some(path) = path.filter(|_| table.no_access.is_none()) else { return Ok(()) };
     let path = if path.contains('/') { path.to_string() } else { format!("./{path}") };
-    let uri = locate(&Name { parts: vec![path], ..name.clone() }).await?.uri;
+    let uri = locate(&Name { location: path, ..name.clone() }).await?.uri;
     if uri == table.uri || place(&TableRef { uri, ..table.clone() }).await? == place(table).await? {
         return Ok(());
     }

@@ -13,7 +13,7 @@ use crate::{Error, Result};
 
 /// A last part with a slash is a path, whatever the current namespace is.
 pub fn path_of(name: &Name) -> Option<&String> {
-    name.parts.last().filter(|last| last.contains('/'))
+    Some(&name.location).filter(|own| !own.is_empty()).or(name.parts.last().filter(|last| last.contains('/')))
 }
 
 /// Where a table is. For a path, that says nothing of whether it exists.

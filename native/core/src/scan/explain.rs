@@ -90,7 +90,7 @@ pub async fn describe(scan: &Scan<'_>, parts: usize, delegate: Option<&str>) -> 
         (Some(route), _) => route.to_string(),
         (_, true) => {
             let Work { parts, route } = collector.work(program).await?;
-            if !spec.aggregates.is_empty() {
+            if spec.count && !super::only_counts(spec) {
                 let read: BTreeSet<_> = parts.iter().flat_map(|part| &part.slices).map(|own| own.fragment).collect();
                 facts.push(format!("fragments to read: {}", read.len()));
             }

@@ -30,7 +30,7 @@ pub use self::prepare::{collect_part, collect_statistics, expand};
 pub use self::program::{Draft, Measure, Program};
 pub use self::rank::{Contest, Ranking};
 pub use self::read::{batch, matching_addresses, output_schema, read};
-pub use self::spec::{hidden, ranking, searches_of};
+pub use self::spec::{hidden, only_counts, ranking, searches_of};
 use crate::Result;
 use crate::base::error::required;
 use crate::base::metrics::Metrics;

@@ -20,6 +20,11 @@ pub fn ranking(spec: &ScanSpec) -> Option<(&hidden_column::Kind, bool)> {
     Some((kind, rest.first().is_none_or(|next| names(next) == [ROW_ADDRESS] && !next.descending)))
 }
 
+/// Whether its only aggregate is the count of rows.
+pub fn only_counts(spec: &ScanSpec) -> bool {
+    matches!(&spec.aggregates[..], [only] if only.column.is_none())
+}
+
 pub fn names(key: &SortKey) -> &[String] {
     key.column.as_ref().map_or(&[], |column| &column.names)
 }

@@ -49,6 +49,10 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
     let name = required(request.name.as_ref())?;
     let options = WriteOptions::parse(name)?;
     let location = request.properties.get("location").map(String::as_str);
+    // The engine's own catalog has found the name free, and there may be a table to register.
+    if request.mode() == Create && location.is_some() && !name.location.is_empty() {
+        return Box::pin(create(&request, location)).await;
+    }
     let Some(snapshot) = existing(catalog::locate(name).await, &request.pinned).await? else {
         return match request.mode() {
             Replace => Err(Error::new(Kind::NoTable, "there is no table to replace")),

@@ -3,16 +3,17 @@ package io.lancet.spark.catalyst
 import java.util.{HashMap => JHashMap, Map => JMap}
 
 import io.lancet.proto.Tasks
-import io.lancet.spark.{Bridge, Versions}
+import io.lancet.spark.{Bridge, SessionEntries, Versions}
 import io.lancet.spark.write.Envelope
 import org.apache.spark.SPARK_VERSION
 import org.apache.spark.sql.{Dataset, Row, SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.util.DateTimeUtils
+import org.apache.spark.sql.connector.catalog.{StagingTableCatalog, TableCatalog}
 import org.apache.spark.unsafe.types.UTF8String
 
 import analysis._
 import compat.{Guard, Guarded}
-import execution.{GatherStrategy, Jobs, SearchJoinStrategy, SparkCache, StatementVersions, WriteResults}
+import execution._
 import expressions.Analysing
 import optimizer.{PinVersions, PruneJoinColumns, PushSearches}
 import parser.StatementParser
@@ -62,6 +63,10 @@ class CatalystBridge extends Bridge {
   override def envelope(): Envelope = new WriteResults
 
   override def versions(): Versions = StatementVersions
+
+  override def sessionEntries(): SessionEntries = new SparkEntries(SparkSession.active)
+
+  override def unstaged(catalog: TableCatalog): StagingTableCatalog = new Unstaged(catalog)
 
   override def fillsOmittedColumns(): Boolean =
     Guard(OmittedColumns.Feature)(false) {

@@ -26,7 +26,7 @@ use crate::proto::{Groups, ScanSpec, Slice};
 use crate::scan::prepare::Job;
 use crate::scan::program::{Draft, Output, Program};
 use crate::scan::read::{Reader, SLICES_AT_A_TIME};
-use crate::scan::spec::searches_of;
+use crate::scan::spec::{only_counts, searches_of};
 use crate::scan::split;
 use crate::table::{Column, bitmap};
 use crate::types::layout;
@@ -70,7 +70,7 @@ pub struct Grouped {
 pub fn can_count_groups(spec: &ScanSpec) -> bool {
     // The engine has its own idea of which floats are equal.
     let has_floats = spec.columns.iter().any(|key| matches!(key.kind(), Kind::Float | Kind::Double));
-    !has_floats && spec.aggregates.is_empty() && !searches_of(spec).is_empty()
+    !has_floats && only_counts(spec) && !searches_of(spec).is_empty()
 }
 
 impl Grouped {

@@ -16,7 +16,7 @@ pub use self::ranked::{Ranked, absorb, winners};
 use super::prepare::{Job, Work};
 use super::program::{Draft, Program};
 use super::read::{Chosen, Reader};
-use super::split;
+use super::{only_counts, split};
 use crate::proto::{ScanPart, ScanSpec};
 use crate::{Error, Result};
 
@@ -87,11 +87,11 @@ pub fn collector(spec: &ScanSpec, draft: &mut Draft) -> Result<Box<dyn Collector
     if !spec.facets.is_empty() {
         return Ok(Box::new(facets::Grouped::of(spec, draft)?));
     }
-    if !spec.aggregates.is_empty() {
-        return Ok(Box::new(aggregates::Aggregates::of(spec, draft)?));
+    if only_counts(spec) {
+        return Ok(Box::new(count::Count));
     }
     if spec.count {
-        return Ok(Box::new(count::Count));
+        return Ok(Box::new(aggregates::Aggregates::of(spec, draft)?));
     }
     draft.output_columns(spec)?;
     if let Some(ranked) = Ranked::of(spec, draft)? {

@@ -1,8 +1,9 @@
 package io.lancet.spark.catalyst
 package analysis
 
-import io.lancet.spark.LancetCatalog
+import io.lancet.spark.{LancetCatalog, LancetSessionCatalog}
 import org.apache.spark.sql.SparkSession
+import org.apache.spark.sql.connector.catalog.CatalogPlugin
 
 import compat.Internals
 
@@ -14,8 +15,11 @@ object TableNames {
     val (catalog, name) =
       if (parts.length == 1) (catalogs.current, catalogs.namespace.toSeq ++ parts)
       else catalogs.named(parts.head).fold((catalogs.current, parts))((_, parts.tail))
-    Some(catalog).collect {
-      case ours: LancetCatalog if !session.sessionState.catalog.isTempView(parts) => (ours, name)
-    }
+    lancet(catalog).filter(ours => !session.sessionState.catalog.isTempView(parts) && ours.holds(name: _*)).map((_, name))
+  }
+
+  def lancet(catalog: CatalogPlugin): Option[LancetCatalog] = Some(catalog).collect {
+    case ours: LancetCatalog => ours
+    case shared: LancetSessionCatalog => shared.lance
   }
 }

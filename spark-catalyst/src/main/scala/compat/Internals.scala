@@ -12,7 +12,7 @@ import org.apache.spark.sql.catalyst.expressions.Expression
 import org.apache.spark.sql.catalyst.parser.{ParseException, ParserInterface}
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.catalyst.trees.Origin
-import org.apache.spark.sql.connector.catalog.{CatalogPlugin, Table}
+import org.apache.spark.sql.connector.catalog.{CatalogExtension, CatalogPlugin, Table}
 import org.apache.spark.sql.execution.{CacheManager, CachedData}
 import org.apache.spark.sql.internal.SQLConf
 
@@ -87,6 +87,9 @@ object Internals {
       if (!namespace.sameElements(within)) manager.setCurrentNamespace(within)
     }
   }
+
+  def catalogExtension(name: String): CatalogExtension =
+    Thread.currentThread.getContextClassLoader.loadClass(name).asSubclass(classOf[CatalogExtension]).getConstructor().newInstance()
 
   private def fields(owner: AnyRef): Iterator[Field] =
     Iterator

@@ -27,8 +27,8 @@ object SparkCache {
   private def versionsIn(plan: SparkPlan): Seq[TableRef] = plan.collectWithSubqueries {
     case adaptive: AdaptiveSparkPlanExec => versionsIn(adaptive.inputPlan)
     case cached: InMemoryTableScanExec => versionsIn(cached.relation.cachedPlan)
-    case batch: BatchScanExec => Seq(batch.scan).collect { case scan: LancetScan => scan.version }
-    case gather: LancetGatherExec => Seq(gather.steps.scan.version)
+    case batch: BatchScanExec => Seq(batch.scan).collect { case scan: LancetScan => scan.spec.getTable }
+    case gather: LancetGatherExec => Seq(gather.steps.scan.spec.getTable)
     case join: LancetSearchJoinExec => Seq(join.spec.getTable)
   }.flatten
 

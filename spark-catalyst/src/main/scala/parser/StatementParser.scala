@@ -17,7 +17,7 @@ import org.apache.spark.sql.types.{DataType, StructType}
 
 import analysis.TableNames
 import compat.{Guard, Internals}
-import execution.{Jobs, LancetCommand}
+import execution.LancetCommand
 
 /**
  * Takes a statement only if its table is in a Lancet catalog. All other text goes on untouched.
@@ -49,7 +49,7 @@ abstract class StatementParser(session: SparkSession, next: ParserInterface) ext
 
 object StatementParser {
   private val Opening =
-    """(?is)(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:LANCET|OPTIMIZE|VACUUM|(?:ALTER|SHOW|CREATE|DROP)\b.*?\b(?:IND(?:EX|EXES|ICES)|TAGS?|BRANCH(?:ES)?|COLUMNS?|UNENFORCED))\b""".r
+    """(?is)(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:LANCET|OPTIMIZE|VACUUM|(?:ALTER|SHOW|CREATE|DROP|TRUNCATE)\b.*?\b(?:IND(?:EX|EXES|ICES)|TAGS?|BRANCH(?:ES)?|COLUMNS?|UNENFORCED|PARTITIONS?))\b""".r
 
   /** Keeps ordinary SQL away from the native library. */
   private def mayBeOurs(text: String): Boolean = Opening.pattern.matcher(text).lookingAt()
@@ -106,7 +106,8 @@ object StatementParser {
         text,
         catalog.name,
         name,
-        Option(Jobs.quoted(statement.getViewList)).filter(_.nonEmpty),
+        Option(Types.quoted(statement.getViewList)).filter(_.nonEmpty),
+        Option(statement.getCondition).filter(_.nonEmpty),
         output
       )
     }

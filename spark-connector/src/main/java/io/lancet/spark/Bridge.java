@@ -7,6 +7,8 @@ import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.SparkSessionExtensions;
+import org.apache.spark.sql.connector.catalog.StagingTableCatalog;
+import org.apache.spark.sql.connector.catalog.TableCatalog;
 
 /**
  * What needs Scala or Spark's internals. The jar holds one build of {@code spark-catalyst} for each
@@ -80,6 +82,10 @@ public abstract class Bridge {
   public abstract Envelope envelope();
 
   public abstract Versions versions();
+
+  public abstract SessionEntries sessionEntries();
+
+  public abstract StagingTableCatalog unstaged(TableCatalog catalog);
 
   /** Whether the active session needs tables to be {@link Lenient}, and has the rule for that. */
   public abstract boolean fillsOmittedColumns();

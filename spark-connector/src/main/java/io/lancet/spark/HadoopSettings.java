@@ -5,12 +5,13 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.regex.Pattern;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.spark.SparkConf;
 import org.apache.spark.SparkEnv;
 import org.apache.spark.sql.SparkSession;
 
-/** What Hadoop's settings say about storage: {@code fs.defaultFS} and {@code fs.s3a.*}. */
+/** What Hadoop's settings say about the default file system, S3, HDFS and the metastore. */
 final class HadoopSettings {
   private static final String DEFAULT_FS = "fs.defaultFS";
   private static final String S3A = "fs.s3a.";
@@ -34,25 +35,25 @@ final class HadoopSettings {
           "server-side-encryption-algorithm",
           "server-side-encryption.key");
 
+  /** Settings of single buckets, and those that {@code table/storage/hdfs.rs} and Hive's read. */
+  private static final Pattern FAMILIES = Pattern.compile(
+      "^(fs\\.s3a\\.bucket\\.|dfs\\.(nameservices|ha\\.namenodes|namenode\\.(rpc-address|kerberos\\.principal)"
+          + "|client\\.(failover|use\\.datanode|block\\.write\\.replace)|data\\.transfer\\.protection)"
+          + "|hadoop\\.security\\.authentication$|hive\\.metastore\\.(uris|sasl\\.enabled)$)");
+
   private static int searchedSize;
   private static Configuration searched;
   private static List<String> names;
 
   private HadoopSettings() {}
 
-  /**
-   * With those of single buckets. Every query asks, so the search is made again only after a
-   * change.
-   */
+  /** Every query asks, so the search is made again only after a change. */
   private static synchronized List<String> namesIn(Configuration hadoop) {
     if (hadoop != searched || hadoop.size() != searchedSize) {
       searched = hadoop;
       searchedSize = hadoop.size();
-      names = new ArrayList<>(NAMES);
-      hadoop
-          .getPropsWithPrefix(S3A + "bucket.")
-          .keySet()
-          .forEach(key -> names.add("bucket." + key));
+      names = new ArrayList<>(hadoop.getValByRegex(FAMILIES.pattern()).keySet());
+      NAMES.forEach(name -> names.add(S3A + name));
     }
     return names;
   }
@@ -62,7 +63,7 @@ final class HadoopSettings {
     Configuration hadoop = session.sparkContext().hadoopConfiguration();
     Map<String, String> settings = new TreeMap<>();
     for (String name : namesIn(hadoop)) {
-      settings.computeIfAbsent(S3A + name, hadoop::get);
+      settings.computeIfAbsent(name, hadoop::get);
     }
     settings.put(DEFAULT_FS, hadoop.get(DEFAULT_FS, "file:///"));
     // Spark copies the environment's token, and leaves it there when a setting names other keys.
@@ -80,14 +81,13 @@ final class HadoopSettings {
       Map<String, String> settings, Map<String, String> sessionSettings, String prefix) {
     SparkConf atStart = SparkEnv.get().conf();
     Map<String, String> later = new TreeMap<>();
-    String s3a = prefix + S3A;
-    String defaultFs = prefix + DEFAULT_FS;
     sessionSettings.forEach(
         (key, value) -> {
           // The context has what Spark started with, and may have changed it since.
-          if ((key.startsWith(s3a) || key.equals(defaultFs))
+          String name = key.startsWith(prefix) ? key.substring(prefix.length()) : "";
+          if ((name.startsWith(S3A) || name.equals(DEFAULT_FS) || FAMILIES.matcher(name).find())
               && (prefix.isEmpty() || !value.equals(atStart.get(key, null)))) {
-            later.put(key.substring(prefix.length()), value);
+            later.put(name, value);
           }
         });
     // A token is good only with the keys that it came with.

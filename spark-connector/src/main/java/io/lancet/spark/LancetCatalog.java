@@ -37,6 +37,7 @@ import org.apache.spark.sql.connector.catalog.TableChange;
 import org.apache.spark.sql.connector.catalog.functions.UnboundFunction;
 import org.apache.spark.sql.connector.expressions.Transform;
 import org.apache.spark.sql.types.DataType;
+import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 
@@ -71,8 +72,17 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
     return Name.newBuilder().setCatalog(now).addAllParts(Arrays.asList(parts)).build();
   }
 
+  /** False for a name that is left to another catalog. */
+  public boolean holds(String... parts) {
+    return true;
+  }
+
+  static String[] partsOf(Identifier table) {
+    return Stream.concat(Arrays.stream(table.namespace()), Stream.of(table.name())).toArray(String[]::new);
+  }
+
   private Name nameOf(Identifier table) {
-    return nameOf(table.namespace()).toBuilder().addParts(table.name()).build();
+    return nameOf(partsOf(table));
   }
 
   /** Makes a call, and turns one kind of failure into the exception that Spark expects. */
@@ -108,7 +118,7 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
     Names names =
         onNamespace(parent, Request.newBuilder().setListNamespaces(nameOf(parent))).getNames();
     return names.getNamesList().stream()
-        .map(name -> Stream.concat(Arrays.stream(parent), Stream.of(name)).toArray(String[]::new))
+        .map(name -> partsOf(Identifier.of(parent, name)))
         .toArray(String[][]::new);
   }
 
@@ -192,10 +202,14 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
     return LancetTable.load(nameOf(table));
   }
 
+  PendingTable stage(Identifier table, StageTable.Mode mode, StructType schema, Transform[] terms, Map<String, String> properties) {
+    return new PendingTable(nameOf(table), mode, schema, terms, properties);
+  }
+
   @Override
   public StagedTable stageCreate(
       Identifier table, StructType schema, Transform[] partitions, Map<String, String> properties) {
-    return new PendingTable(nameOf(table), StageTable.Mode.CREATE, schema, partitions, properties);
+    return stage(table, StageTable.Mode.CREATE, schema, partitions, properties);
   }
 
   @Override
@@ -203,14 +217,13 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
       Identifier table, StructType schema, Transform[] partitions, Map<String, String> properties)
       throws NoSuchTableException {
     loadTable(table);
-    return new PendingTable(nameOf(table), StageTable.Mode.REPLACE, schema, partitions, properties);
+    return stage(table, StageTable.Mode.REPLACE, schema, partitions, properties);
   }
 
   @Override
   public StagedTable stageCreateOrReplace(
       Identifier table, StructType schema, Transform[] partitions, Map<String, String> properties) {
-    return new PendingTable(
-        nameOf(table), StageTable.Mode.CREATE_OR_REPLACE, schema, partitions, properties);
+    return stage(table, StageTable.Mode.CREATE_OR_REPLACE, schema, partitions, properties);
   }
 
   @Override
@@ -232,7 +245,7 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
     return drop(table, true);
   }
 
-  private boolean drop(Identifier table, boolean purge) {
+  boolean drop(Identifier table, boolean purge) {
     try {
       onTable(
           table,
@@ -268,6 +281,9 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
     String name = function.name().toLowerCase(Locale.ROOT);
     if (name.equals(AttachFunction.NAME)) {
       return new AttachFunction();
+    }
+    if (name.matches(PartitionFunction.NAMES)) {
+      return new PartitionFunction(name, DataTypes.NullType);
     }
     if (!CatalogFunction.NAMES.contains(name)) {
       throw new NoSuchFunctionException(function);

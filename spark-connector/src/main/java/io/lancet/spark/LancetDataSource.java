@@ -37,6 +37,9 @@ import org.apache.spark.sql.util.CaseInsensitiveStringMap;
  */
 public class LancetDataSource
     implements TableProvider, CreatableRelationProvider, DataSourceRegister {
+  /** What USING may say. */
+  public static final String NAMES = "(?i)lancet?|io\\.lancet\\..*";
+
   private static final String SAVE_MODE = "lancet.save_mode";
   private static final String DEFAULT_CATALOG = "lance";
 
@@ -70,9 +73,6 @@ public class LancetDataSource
   @Override
   public Table getTable(StructType schema, Transform[] partitions, Map<String, String> properties) {
     CaseInsensitiveStringMap options = new CaseInsensitiveStringMap(properties);
-    if (partitions != null && partitions.length > 0) {
-      throw unpartitioned();
-    }
     if (options.containsKey(SAVE_MODE)) {
       return new PendingTable(
           nameOf(options),
@@ -92,9 +92,6 @@ public class LancetDataSource
       Dataset<Row> rows) {
     CaseInsensitiveStringMap options =
         new CaseInsensitiveStringMap(Bridge.get().toJava(parameters));
-    if (options.containsKey("__partition_columns") || options.containsKey("__clustering_columns")) {
-      throw unpartitioned();
-    }
     if (mode != SaveMode.Ignore || !exists(nameOf(options))) {
       String staging =
           mode == SaveMode.Append ? "APPEND" : mode == SaveMode.Overwrite ? "OVERWRITE" : "CREATE";
@@ -122,11 +119,6 @@ public class LancetDataSource
         return rows.schema();
       }
     };
-  }
-
-  private static UnsupportedOperationException unpartitioned() {
-    return new UnsupportedOperationException(
-        "Lancet does not partition or cluster tables; leave out partitionBy and clusterBy");
   }
 
   private static boolean isLostRace(Throwable failure) {

@@ -12,6 +12,7 @@ import io.lancet.proto.TableRef;
 import io.lancet.proto.WritePlan;
 import io.lancet.spark.scan.LancetScanBuilder;
 import io.lancet.spark.scan.Predicates;
+import io.lancet.spark.write.ClusteredWrite;
 import io.lancet.spark.write.LancetWrite;
 import io.lancet.spark.write.LancetWriteBuilder;
 import io.lancet.spark.write.RowChanges;
@@ -32,6 +33,7 @@ import org.apache.spark.sql.connector.catalog.SupportsWrite;
 import org.apache.spark.sql.connector.catalog.TableCapability;
 import org.apache.spark.sql.connector.catalog.TableCatalog;
 import org.apache.spark.sql.connector.catalog.TruncatableTable;
+import org.apache.spark.sql.connector.expressions.Transform;
 import org.apache.spark.sql.connector.read.ScanBuilder;
 import org.apache.spark.sql.connector.write.LogicalWriteInfo;
 import org.apache.spark.sql.connector.write.RowLevelOperationBuilder;
@@ -152,6 +154,11 @@ public final class LancetTable
   }
 
   @Override
+  public Transform[] partitioning() {
+    return Partitions.toSpark(info.getPartitioningList());
+  }
+
+  @Override
   public Map<String, String> properties() {
     Map<String, String> properties = new TreeMap<>(info.getPropertiesMap());
     properties.put(TableCatalog.PROP_PROVIDER, "lance");
@@ -194,7 +201,7 @@ public final class LancetTable
   public WriteBuilder newWriteBuilder(LogicalWriteInfo write) {
     boolean aligned = !lenient || Arrays.equals(schema.fieldNames(), write.schema().fieldNames());
     return new LancetWriteBuilder(
-        PlanWrite.newBuilder().setTarget(target(write.options())), write, aligned);
+        PlanWrite.newBuilder().setTarget(target(write.options())), write, aligned, ClusteredWrite.by(partitioning(), name));
   }
 
   @Override

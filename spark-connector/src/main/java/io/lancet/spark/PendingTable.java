@@ -5,6 +5,7 @@ import io.lancet.proto.Name;
 import io.lancet.proto.Request;
 import io.lancet.proto.StageTable;
 import io.lancet.proto.WritePlan;
+import io.lancet.spark.write.ClusteredWrite;
 import io.lancet.spark.write.LancetWrite;
 import java.util.EnumSet;
 import java.util.Map;
@@ -13,6 +14,7 @@ import org.apache.spark.sql.connector.catalog.StagedTable;
 import org.apache.spark.sql.connector.catalog.SupportsWrite;
 import org.apache.spark.sql.connector.catalog.TableCapability;
 import org.apache.spark.sql.connector.catalog.TableCatalog;
+import org.apache.spark.sql.connector.distributions.Distribution;
 import org.apache.spark.sql.connector.expressions.Transform;
 import org.apache.spark.sql.connector.write.BatchWrite;
 import org.apache.spark.sql.connector.write.LogicalWriteInfo;
@@ -25,6 +27,8 @@ import org.apache.spark.sql.types.StructType;
 
 /** A table that its first write creates or replaces, in one commit. */
 final class PendingTable implements StagedTable, SupportsWrite, Lenient {
+  private static final String OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode";
+
   private final StageTable.Builder stage;
   private final StructType schema;
   private final boolean lenient;
@@ -33,6 +37,7 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
   private WritePlan plan;
 
   private boolean written;
+  private Runnable afterCommit = () -> {};
 
   PendingTable(
       Name name,
@@ -40,16 +45,13 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
       StructType schema,
       Transform[] partitions,
       Map<String, String> properties) {
-    if (partitions != null && partitions.length > 0) {
-      throw new UnsupportedOperationException(
-          "Lancet does not partition, bucket or cluster tables; sort the rows by the column and"
-              + " give it a zonemap index");
-    }
     stage =
         StageTable.newBuilder()
             .setName(name)
             .setMode(mode)
             .addAllFields(Types.toFields(schema))
+            .addAllPartitioning(Partitions.toFields(partitions))
+            .setOverwritesDynamically(SQLConf.get().getConfString(OVERWRITE_MODE).equalsIgnoreCase("dynamic"))
             .putAllProperties(properties);
     // Spark fills this in where no format is named.
     if (SQLConf.get().defaultDataSourceName().equals(properties.get(TableCatalog.PROP_PROVIDER))) {
@@ -66,6 +68,11 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
     this.schema = staged.schema;
     this.plan = staged.plan;
     this.lenient = false;
+  }
+
+  PendingTable andThen(Runnable step) {
+    afterCommit = step;
+    return this;
   }
 
   private WritePlan plan() {
@@ -118,7 +125,12 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
 
       @Override
       public Write build() {
-        return new Write() {
+        return new ClusteredWrite() {
+          @Override
+          public Distribution requiredDistribution() {
+            return ClusteredWrite.by(Partitions.toSpark(plan().getPartitioningList()), stage.getName());
+          }
+
           @Override
           public BatchWrite toBatch() {
             if (plan().getMode() == WritePlan.Mode.REGISTER) {
@@ -143,6 +155,7 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
     if (!written) {
       write().commit(new WriterCommitMessage[0]);
     }
+    afterCommit.run();
   }
 
   @Override

@@ -18,7 +18,7 @@ public final class Secrets {
   private static final String PATTERN =
       "(?i:(access|account|master|sas|encryption|customer|api)[._-]key|service_account"
           + "|application_credentials|headers?\\.|proxy_url|://[^/@\\s]*:[^/@\\s]*@"
-          + "|[?&](sig|x-amz-signature|x-goog-signature)=|secret|token)";
+          + "|[?&](sig|x-amz-signature|x-goog-signature)=|secret|token|\\bcredential$)";
   private static final String FOR_OPTIONS = "spark.sql.redaction.options.regex";
   private static final String FOR_SETTINGS = "spark.redaction.regex";
   private static final String SPARKS_OWN = "(?i)secret|password|token|access[.]?key";
@@ -60,7 +60,7 @@ public final class Secrets {
       Matcher option = CATALOG_OPTION.matcher(key);
       if (!option.matches()
           || !SECRET.matcher(option.group(2)).find()
-          || !LancetCatalog.class.getName().equals(sessionSettings.get(option.group(1)))) {
+          || !sessionSettings.getOrDefault(option.group(1), "").startsWith("io.lancet.")) {
         continue;
       }
       conf.setIfMissing(key, "");

@@ -16,6 +16,7 @@ import org.apache.spark.sql.types.ArrayType;
 import org.apache.spark.sql.types.CharType;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
+import org.apache.spark.sql.types.DateType;
 import org.apache.spark.sql.types.DayTimeIntervalType;
 import org.apache.spark.sql.types.Decimal;
 import org.apache.spark.sql.types.DecimalType;
@@ -182,7 +183,7 @@ public final class Types {
       case BOOLEAN:
         return value.getBoolean();
       case INTEGER:
-        return type instanceof IntegerType
+        return type instanceof IntegerType || type instanceof DateType
             ? (Object) (int) value.getInteger()
             : (Object) value.getInteger();
       case FLOATING:
@@ -198,6 +199,10 @@ public final class Types {
       default:
         return null;
     }
+  }
+
+  public static String quoted(List<String> names) {
+    return names.stream().map(name -> "`" + name.replace("`", "``") + "`").collect(Collectors.joining("."));
   }
 
   public static ColumnPath path(String... names) {

@@ -7,10 +7,17 @@ import io.lancet.proto.Request;
 import io.lancet.proto.ScanPart;
 import io.lancet.proto.ScanPlan;
 import io.lancet.proto.ScanSpec;
-import io.lancet.proto.TableRef;
 import io.lancet.spark.Bridge;
 import io.lancet.spark.Engine;
+import io.lancet.spark.Partitions;
 import io.lancet.spark.Types;
+import java.util.List;
+import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
+import org.apache.spark.sql.connector.expressions.Transform;
+import org.apache.spark.sql.connector.read.SupportsReportPartitioning;
+import org.apache.spark.sql.connector.read.partitioning.KeyGroupedPartitioning;
+import org.apache.spark.sql.connector.read.partitioning.Partitioning;
+import org.apache.spark.sql.connector.read.partitioning.UnknownPartitioning;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.Objects;
@@ -35,7 +42,7 @@ import org.slf4j.LoggerFactory;
 
 /** A planned scan. It does no work until Spark executes it. */
 public final class LancetScan
-    implements Scan, Batch, SupportsReportStatistics, SupportsRuntimeV2Filtering {
+    implements Scan, Batch, SupportsReportStatistics, SupportsReportPartitioning, SupportsRuntimeV2Filtering {
   private static final Logger LOG = LoggerFactory.getLogger(LancetScan.class);
 
   /** A longer list of join keys costs more to send to every task than it saves. */
@@ -89,6 +96,13 @@ public final class LancetScan
   }
 
   @Override
+  public Partitioning outputPartitioning() {
+    Transform[] keys = Partitions.toSpark(plan.getPartitioningList());
+    int parts = plan.getPartsCount();
+    return keys.length > 0 ? new KeyGroupedPartitioning(keys, parts) : new UnknownPartitioning(parts);
+  }
+
+  @Override
   public NamedReference[] filterAttributes() {
     boolean narrowed = spec.getCount() || spec.hasLimit() || spec.hasOffset();
     return Arrays.stream(columns.fields())
@@ -97,7 +111,7 @@ public final class LancetScan
                 !narrowed
                     && Types.isComparable(field.dataType())
                     && !field.name().startsWith(LancetScanBuilder.HIDDEN))
-        .map(field -> Expressions.column("`" + field.name().replace("`", "``") + "`"))
+        .map(field -> Expressions.column(Types.quoted(Collections.singletonList(field.name()))))
         .toArray(NamedReference[]::new);
   }
 
@@ -116,14 +130,21 @@ public final class LancetScan
   /** Runtime filters travel with the partitions that Spark asks for right after giving them. */
   @Override
   public synchronized InputPartition[] planInputPartitions() {
-    String[][] locations =
-        Bridge.get()
-            .locations(plan.getPartsList().stream().mapToLong(ScanPart::getAffinity).toArray());
+    List<ScanPart> planned = plan.getPartsList();
+    if (plan.getPrunable() && runtimeFilters.hasSpec()) {
+      ScanSpec.Builder narrowed = spec.toBuilder().mergeFrom(runtimeFilters.getSpec());
+      narrowed.setTakesPartitionedParts(false);
+      planned = Engine.call(Request.newBuilder().setPlanScan(narrowed)).getScanPlan().getPartsList();
+    }
+    String[][] locations = Bridge.get().locations(planned.stream().mapToLong(ScanPart::getAffinity).toArray());
+    StructType keys = Types.toSpark(plan.getKeyFieldsList());
     InputPartition[] parts = new InputPartition[locations.length];
     for (int i = 0; i < parts.length; i++) {
-      parts[i] =
-          new PartReader.Part(
-              runtimeFilters.setPart(plan.getParts(i)).build().toByteArray(), locations[i]);
+      ScanPart part = planned.get(i);
+      Object[] key = new Object[keys.size()];
+      Arrays.setAll(key, at -> Types.toCatalyst(part.getKey(at), keys.apply(at).dataType()));
+      byte[] task = runtimeFilters.setPart(part).build().toByteArray();
+      parts[i] = new PartReader.Part(task, locations[i], new GenericInternalRow(key));
     }
     runtimeFilters.clear();
     return parts;
@@ -158,8 +179,8 @@ public final class LancetScan
     return ScanMetric.values(preparation);
   }
 
-  public TableRef version() {
-    return spec.getTable();
+  public ScanSpec spec() {
+    return spec;
   }
 
   /** Whether preparation finds the whole answer, so that the driver can read it without a job. */
@@ -187,7 +208,7 @@ public final class LancetScan
   public PartitionReader<ColumnarBatch> readGathered() {
     return readers.createColumnarReader(
         new PartReader.Part(
-            ReadScan.newBuilder().setPart(ScanPart.getDefaultInstance()).build().toByteArray(), new String[0]));
+            ReadScan.newBuilder().setPart(ScanPart.getDefaultInstance()).build().toByteArray(), null, null));
   }
 
   @Override

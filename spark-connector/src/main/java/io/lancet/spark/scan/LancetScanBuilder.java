@@ -1,6 +1,7 @@
 package io.lancet.spark.scan;
 
 import io.lancet.jni.Messages;
+import io.lancet.proto.Aggregate.Function;
 import io.lancet.proto.HiddenColumn;
 import io.lancet.proto.Name;
 import io.lancet.proto.Request;
@@ -24,7 +25,11 @@ import org.apache.spark.sql.connector.expressions.SortDirection;
 import org.apache.spark.sql.connector.expressions.SortOrder;
 import org.apache.spark.sql.connector.expressions.aggregate.AggregateFunc;
 import org.apache.spark.sql.connector.expressions.aggregate.Aggregation;
+import org.apache.spark.sql.connector.expressions.aggregate.Count;
 import org.apache.spark.sql.connector.expressions.aggregate.CountStar;
+import org.apache.spark.sql.connector.expressions.aggregate.Max;
+import org.apache.spark.sql.connector.expressions.aggregate.Min;
+import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.connector.expressions.filter.Predicate;
 import org.apache.spark.sql.connector.read.Scan;
 import org.apache.spark.sql.connector.read.SupportsPushDownAggregates;
@@ -77,6 +82,7 @@ public final class LancetScanBuilder
         });
     this.predicates = new Predicates(schema, hidden);
     spec.setTable(version).setSettings(Engine.settings());
+    spec.setTakesPartitionedParts(SQLConf.get().v2BucketingEnabled());
   }
 
   /** Lets the server of this name's catalog answer the scan. */
@@ -114,37 +120,46 @@ public final class LancetScanBuilder
   /** Spark adds up the counts of groups, which several tasks may have. */
   @Override
   public boolean supportCompletePushDown(Aggregation aggregation) {
-    return isCount(aggregation) && aggregation.groupByExpressions().length == 0;
+    return aggregation.groupByExpressions().length == 0;
   }
 
-  private static boolean isCount(Aggregation aggregation) {
-    AggregateFunc[] functions = aggregation.aggregateExpressions();
-    return functions.length == 1 && functions[0] instanceof CountStar;
+  /** Returns null for anything but a column that the scan can compare. */
+  private DataType typeOf(Expression column) {
+    DataType type = column instanceof NamedReference ? predicates.typeOf((NamedReference) column) : null;
+    return Types.isComparable(type) ? type : null;
   }
 
   @Override
   public boolean pushAggregation(Aggregation aggregation) {
-    if (!isCount(aggregation)) {
-      return false;
-    }
-    ScanSpec.Builder counting = spec.clone().setCount(true);
-    StructType keys = new StructType();
+    ScanSpec.Builder pushing = spec.clone().setCount(true);
+    StructType result = new StructType();
     for (Expression key : aggregation.groupByExpressions()) {
-      DataType type =
-          key instanceof NamedReference ? predicates.typeOf((NamedReference) key) : null;
-      if (type == null || !Types.isComparable(type)) {
+      if (typeOf(key) == null) {
         return false;
       }
-      counting.addFacets(Types.path(((NamedReference) key).fieldNames()));
-      keys = keys.add("key" + keys.size(), type);
+      pushing.addFacets(Types.path(((NamedReference) key).fieldNames()));
+      result = result.add("key" + result.size(), typeOf(key));
     }
-    Request.Builder question =
-        Request.newBuilder().setCanCountGroups(counting.addAllColumns(Types.toFields(keys)));
-    if (!keys.isEmpty() && !Engine.invoke(question).getValue().getBoolean()) {
+    AggregateFunc[] functions = aggregation.aggregateExpressions();
+    for (AggregateFunc function : functions) {
+      boolean counts = function instanceof Count && !((Count) function).isDistinct();
+      if (function instanceof CountStar) {
+        pushing.addAggregatesBuilder();
+        result = result.add(functions.length == 1 ? "count" : "count" + result.size(), DataTypes.LongType, false);
+      } else if ((counts || function instanceof Min || function instanceof Max) && typeOf(function.children()[0]) != null) {
+        NamedReference column = (NamedReference) function.children()[0];
+        pushing.addAggregatesBuilder().setColumn(Types.path(column.fieldNames())).setFunction(counts ? Function.COUNT : function instanceof Min ? Function.MIN : Function.MAX);
+        result = result.add("value" + result.size(), counts ? DataTypes.LongType : typeOf(column), !counts);
+      } else {
+        return false;
+      }
+    }
+    Request.Builder question = Request.newBuilder().setCanAggregate(pushing.clone().addAllColumns(Types.toFields(result)));
+    if (!Engine.invoke(question).getValue().getBoolean()) {
       return false;
     }
-    spec.setCount(true).addAllFacets(counting.getFacetsList());
-    columns = keys.add("count", DataTypes.LongType, false);
+    spec.setCount(true).addAllFacets(pushing.getFacetsList()).addAllAggregates(pushing.getAggregatesList());
+    columns = result;
     return true;
   }
 

@@ -9,6 +9,7 @@ import io.lancet.spark.Engine;
 import java.util.Objects;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.connector.metric.CustomTaskMetric;
+import org.apache.spark.sql.connector.read.HasPartitionKey;
 import org.apache.spark.sql.connector.read.InputPartition;
 import org.apache.spark.sql.connector.read.PartitionReader;
 import org.apache.spark.sql.connector.read.PartitionReaderFactory;
@@ -49,17 +50,24 @@ final class PartReader implements PartitionReader<ColumnarBatch> {
     call.close();
   }
 
-  static final class Part implements InputPartition {
+  static final class Part implements HasPartitionKey {
     private static final long serialVersionUID = 1L;
 
     /** The fields of a ReadScan that are this part's own. */
     private final byte[] task;
 
     private final transient String[] locations;
+    private final transient InternalRow key;
 
-    Part(byte[] task, String[] locations) {
+    Part(byte[] task, String[] locations, InternalRow key) {
       this.task = task;
       this.locations = locations;
+      this.key = key;
+    }
+
+    @Override
+    public InternalRow partitionKey() {
+      return key;
     }
 
     @Override

@@ -8,6 +8,7 @@ import io.lancet.spark.Engine;
 import io.lancet.spark.Types;
 import io.lancet.spark.scan.Predicates;
 import java.util.Collections;
+import org.apache.spark.sql.connector.distributions.Distribution;
 import org.apache.spark.sql.connector.expressions.filter.Predicate;
 import org.apache.spark.sql.connector.write.DeltaBatchWrite;
 import org.apache.spark.sql.connector.write.DeltaWrite;
@@ -30,13 +31,15 @@ public final class LancetWriteBuilder
   private final PlanWrite.Builder plan;
   private final LogicalWriteInfo info;
   private final boolean aligned;
+  private final Distribution distribution;
   private final FinishWrite.Builder finish = FinishWrite.newBuilder();
 
   /** {@code aligned} says that Spark has matched a batch's columns to the table's. */
-  public LancetWriteBuilder(PlanWrite.Builder plan, LogicalWriteInfo info, boolean aligned) {
+  public LancetWriteBuilder(PlanWrite.Builder plan, LogicalWriteInfo info, boolean aligned, Distribution distribution) {
     this.plan = plan.addAllFields(Types.toFields(info.schema()));
     this.info = info;
     this.aligned = aligned;
+    this.distribution = distribution;
   }
 
   @Override
@@ -69,28 +72,35 @@ public final class LancetWriteBuilder
 
   @Override
   public DeltaWrite build() {
-    return new DeltaWrite() {
-      @Override
-      public DeltaBatchWrite toBatch() {
-        if (!aligned) {
-          throw new IllegalArgumentException(
-              "The rows must have the table's columns in their order; select them");
-        }
-        return planned();
-      }
+    return new Built();
+  }
 
-      /** Each batch of a stream goes to the latest version. */
-      @Override
-      public StreamingWrite toStreaming() {
-        plan.setTarget(plan.getTarget().toBuilder().clearPinned());
-        return planned();
-      }
+  private final class Built implements DeltaWrite, ClusteredWrite {
+    @Override
+    public Distribution requiredDistribution() {
+      return distribution;
+    }
 
-      @Override
-      public String toString() {
-        return "LancetWrite " + plan.getMode();
+    @Override
+    public DeltaBatchWrite toBatch() {
+      if (!aligned) {
+        throw new IllegalArgumentException(
+            "The rows must have the table's columns in their order; select them");
       }
-    };
+      return planned();
+    }
+
+    /** Each batch of a stream goes to the latest version. */
+    @Override
+    public StreamingWrite toStreaming() {
+      plan.setTarget(plan.getTarget().toBuilder().clearPinned());
+      return planned();
+    }
+
+    @Override
+    public String toString() {
+      return "LancetWrite " + plan.getMode();
+    }
   }
 
   private LancetWrite planned() {

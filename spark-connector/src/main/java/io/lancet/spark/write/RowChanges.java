@@ -7,6 +7,7 @@ import io.lancet.proto.WritePlan;
 import io.lancet.spark.LancetTable;
 import io.lancet.spark.scan.LancetScanBuilder;
 import java.util.Collections;
+import org.apache.spark.sql.connector.distributions.Distributions;
 import org.apache.spark.sql.connector.expressions.Expressions;
 import org.apache.spark.sql.connector.expressions.NamedReference;
 import org.apache.spark.sql.connector.read.ScanBuilder;
@@ -56,6 +57,6 @@ public final class RowChanges implements SupportsDelta {
       target.addPinned(0, scanned);
     }
     return new LancetWriteBuilder(
-        PlanWrite.newBuilder().setTarget(target).setMode(WritePlan.Mode.CHANGE), info, true);
+        PlanWrite.newBuilder().setTarget(target).setMode(WritePlan.Mode.CHANGE), info, true, Distributions.unspecified());
   }
 }
