@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lance::session::Session;
+use lance_io::object_store::ObjectStoreRegistry;
 use log4rs::append::console::{ConsoleAppender, Target};
 use log4rs::config::{Appender, Config, Logger, Root};
 use log4rs::encode::pattern::PatternEncoder;
@@ -32,6 +33,9 @@ pub const READ_AHEAD_BYTES: u64 = 64 << 20;
 const BUILD_READ_AHEAD_BYTES: &CStr = c"33554432";
 pub const TIDY_EVERY: Duration = Duration::from_secs(1);
 
+/// Makes the kinds of object store that a session can reach.
+type Stores = fn() -> ObjectStoreRegistry;
+
 pub struct Runtime {
     pub tokio: tokio::runtime::Runtime,
     /// Times the engine's waits. The workers' own timers stand still while all of them compute.
@@ -42,6 +46,7 @@ pub struct Runtime {
     /// What the cache and all reservations may hold together. Lance's caches have the rest.
     pub pool_bytes: u64,
     memory: u64,
+    stores: Stores,
     session: RwLock<Arc<Session>>,
 }
 
@@ -62,14 +67,14 @@ pub fn runtime() -> Result<&'static Runtime> {
 }
 
 /// The first call sizes the threads and the memory. Later calls change only the log level.
-pub fn configure(request: &proto::Configure) -> Result<()> {
+pub fn configure(request: &proto::Configure, stores: Stores) -> Result<()> {
     let settings = Settings::parse(&request.settings, request.cores)?;
-    RUNTIME.get_or_try_init(|| Runtime::new(&settings))?;
+    RUNTIME.get_or_try_init(|| Runtime::new(&settings, stores))?;
     set_log(settings.log_level)
 }
 
 impl Runtime {
-    fn new(settings: &Settings) -> Result<Self> {
+    fn new(settings: &Settings, stores: Stores) -> Result<Self> {
         let cores = settings.parallelism;
         CPU_THREADS.get_or_try_init(|| CString::new(cores.to_string()).map_err(Error::internal))?;
         set_log(settings.log_level)?;
@@ -96,11 +101,11 @@ impl Runtime {
         let memory = settings.memory;
         let session = {
             let _context = tokio.enter();
-            RwLock::new(new_session(memory))
+            RwLock::new(new_session(memory, stores))
         };
         let pool_bytes = memory / 5 * 4;
         let cache = Cache::new(pool_bytes / 2, pool_bytes);
-        Ok(Self { tokio, clock, cache, cores, pool_bytes, memory, session })
+        Ok(Self { tokio, clock, cache, cores, pool_bytes, memory, stores, session })
     }
 
     pub fn session(&self) -> Arc<Session> {
@@ -110,7 +115,7 @@ impl Runtime {
     /// Empties Lance's caches, some of which know a table only by its path and version, and
     /// drops whatever of ours leads to them.
     pub fn forget_tables(&self) {
-        *self.session.write() = new_session(self.memory);
+        *self.session.write() = new_session(self.memory, self.stores);
         self.cache.forget_tables();
     }
 
@@ -129,9 +134,9 @@ async fn tidy() {
     }
 }
 
-fn new_session(memory: u64) -> Arc<Session> {
+fn new_session(memory: u64, stores: Stores) -> Arc<Session> {
     let twentieth = (memory / 20) as usize;
-    Arc::new(Session::new(3 * twentieth, twentieth, Arc::default()))
+    Arc::new(Session::new(3 * twentieth, twentieth, Arc::new(stores())))
 }
 
 fn set_log(level: log::LevelFilter) -> Result<()> {
@@ -148,11 +153,14 @@ fn log_config(level: log::LevelFilter) -> Result<Config> {
     let pattern = PatternEncoder::new("{d(%y/%m/%d %H:%M:%S)} {l} {t}: {m}{n}");
     let stderr = ConsoleAppender::builder().target(Target::Stderr).encoder(Box::new(pattern)).build();
     // These warn about Lance's own budget whenever a segment's files are only copied, as ours are, and
-    // about the limit on a batch's bytes for every file of format 2.0. Users can do nothing about either.
-    let noisy = ["lance_index::scalar::inverted::builder", "lance_encoding::decoder"];
+    // about the limit on a batch's bytes for every file of format 2.0, and twice about not knowing HDFS.
+    // Users can do nothing about any of it.
+    let noisy =
+        ["lance_index::scalar::inverted::builder", "lance_encoding::decoder", "lance_io::object_store", "lance_table::io::commit"];
     let quieter = if level == log::LevelFilter::Warn { log::LevelFilter::Error } else { level };
     Config::builder()
         .loggers(noisy.map(|name| Logger::builder().build(name, quieter)))
+        .loggers(["lance_io::object_store::throttle", "lance_io::object_store::providers"].map(|name| Logger::builder().build(name, level)))
         .appender(Appender::builder().build("stderr", Box::new(stderr)))
         .build(Root::builder().appender("stderr").build(level))
         .map_err(Error::internal)

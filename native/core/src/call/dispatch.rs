@@ -23,7 +23,7 @@ pub fn immediate(request: Request) -> Result<Reply> {
     match required(request.kind)? {
         Kind::Configure(request) => {
             table::storage::consult(&catalog::Origins);
-            runtime::configure(&request).map(done)
+            runtime::configure(&request, table::storage::stores).map(done)
         }
         Kind::ParseStatement(text) => Ok(sql::recognise(&text).map_or(done(()), Reply::Statement)),
         Kind::CheckSearch(search) => search::check(&search).map(Reply::SearchTraits),

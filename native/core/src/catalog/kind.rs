@@ -1,7 +1,7 @@
 //! What differs between kinds of catalog. Each default is what Lance's namespace protocol says, so
 //! a kind that has a `LanceNamespace` overrides only where it departs from that.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use async_trait::async_trait;
 
@@ -52,6 +52,20 @@ pub trait Catalog: Send + Sync {
         self.client()?.describe_namespace(id).await
     }
 
+    async fn create_namespace(&self, id: &[String], properties: BTreeMap<String, String>) -> Result<()> {
+        namespaces::create_entry(self, id, properties).await
+    }
+
+    /// Refuses a CASCADE before it has dropped anything.
+    async fn require_droppable(&self, _: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Unless it holds something.
+    async fn drop_namespace(&self, id: &[String]) -> Result<()> {
+        namespaces::drop_entry(self, id).await
+    }
+
     /// For a new table, whose namespace is `missing`.
     async fn supply_namespace(&self, _: Name, missing: Error) -> Result<()> {
         Err(missing)
@@ -64,6 +78,11 @@ pub trait Catalog: Send + Sync {
 
     async fn table(&self, name: &Name) -> Result<TableRef> {
         tables::described(self, name).await
+    }
+
+    /// Fresh ones, as storage options.
+    async fn credentials(&self, name: &Name) -> Result<HashMap<String, String>> {
+        Ok(tables::description(self, name).await?.storage_options.unwrap_or_default())
     }
 
     /// Refuses at once where no new table could be committed.
@@ -103,7 +122,7 @@ pub trait Catalog: Send + Sync {
     /// Both names may be in any letter case.
     async fn rename(&self, _: &Name, _new_parts: &[String]) -> Result<()> {
         Err(Error::unsupported(
-            "only a rest catalog can rename a table; copy it with CREATE TABLE ... AS SELECT",
+            "a dir catalog cannot rename a table; copy it with CREATE TABLE ... AS SELECT",
         ))
     }
 }

@@ -1,11 +1,13 @@
 //! Listing, describing, making and dropping namespaces.
 
+use std::collections::BTreeMap;
+
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use lance_namespace::models::{CreateNamespaceRequest, DropNamespaceRequest};
 use tokio::sync::Mutex;
 
-use super::client::Length;
+use super::retries::Length;
 use super::names::{Object, check_name, stored};
 use super::site::DEFAULT;
 use super::{Catalog, connect, drop_table};
@@ -57,14 +59,33 @@ pub async fn describe_namespace(name: Name) -> Result<Properties> {
 /// Refuses what a catalog would only store, although Spark's user expects it to act.
 fn check_namespace_property(key: &str, value: &str) -> Result<()> {
     match key {
-        "location" => Err(Error::unsupported(
-            "a namespace has no location, as the catalog places its tables; give a table its own, or use a catalog with another root",
-        )),
         "collation" if !value.eq_ignore_ascii_case("UTF8_BINARY") => {
             Err(Error::unsupported("Lance compares strings by their bytes; leave out the default collation"))
         }
         _ => storage::check_property(key),
     }
+}
+
+pub(super) async fn create_entry(
+    catalog: &(impl Catalog + ?Sized),
+    id: &[String],
+    properties: BTreeMap<String, String>,
+) -> Result<()> {
+    if properties.contains_key("location") {
+        return Err(Error::unsupported(
+            "a namespace has no location, as the catalog places its tables; give a table its own, or use a catalog with another root",
+        ));
+    }
+    let (client, properties) = (catalog.client()?, Some(properties.into_iter().collect()));
+    let request = CreateNamespaceRequest { id: Some(id.to_vec()), properties, ..Default::default() };
+    let exists = || async { Ok(catalog.namespace(id).await?.is_some()) };
+    client.retries.change(Length::Short, || client.lance.create_namespace(request.clone()), exists).await
+}
+
+pub(super) async fn drop_entry(catalog: &(impl Catalog + ?Sized), id: &[String]) -> Result<()> {
+    let (client, request) = (catalog.client()?, DropNamespaceRequest { id: Some(id.to_vec()), ..Default::default() });
+    let is_gone = || async { Ok(catalog.namespace(id).await?.is_none()) };
+    client.retries.change(Length::Short, || client.lance.drop_namespace(request.clone()), is_gone).await
 }
 
 pub async fn create_namespace(request: CreateNamespace) -> Result<()> {
@@ -81,14 +102,9 @@ pub async fn create_namespace(request: CreateNamespace) -> Result<()> {
     request.properties.iter().try_for_each(|(key, value)| check_namespace_property(key, value))?;
     let _turn = CREATING.lock().await;
     let parts = stored(&*catalog, &name, Object::Namespace).await?.parts;
-    let (client, id) = (catalog.client()?, catalog.site().id(&parts));
-    let request = CreateNamespaceRequest {
-        id: Some(id.clone()),
-        properties: Some(request.properties.into_iter().collect()),
-        ..Default::default()
-    };
-    let exists = || async { Ok(catalog.namespace(&id).await?.is_some()) };
-    match client.change(Length::Short, || client.lance.create_namespace(request.clone()), exists).await {
+    let id = catalog.site().id(&parts);
+    let exists = || async { Result::Ok(catalog.namespace(&id).await?.is_some()) };
+    match catalog.create_namespace(&id, request.properties).await {
         Err(error) if matches!(error.kind, Kind::Conflict | Kind::NamespaceExists) => match exists().await? {
             true => Err(Error::new(Kind::NamespaceExists, error)),
             false => Err(Error::conflict(format!("a table has this name, or the catalog is busy: {error}"))),
@@ -105,13 +121,19 @@ pub fn drop_namespace(request: Drop) -> BoxFuture<'static, Result<()>> {
         let name = required(request.name)?;
         let catalog = connect(&name).await?;
         let (name, _) = find(&*catalog, &name).await?;
-        let (client, id) = (catalog.client()?, catalog.site().id(&name.parts));
+        let id = catalog.site().id(&name.parts);
         if catalog.site().is_root(&name.parts) {
             return Err(Error::invalid("this namespace is the catalog's root, which stays; drop its tables"));
         }
         let child =
             |child: String| Some(Name { parts: [name.parts.clone(), vec![child]].concat(), ..name.clone() });
         if request.thorough {
+            let mut within = vec![id.clone()];
+            while let Some(id) = within.pop() {
+                catalog.require_droppable(&id).await?;
+                let inner = catalog.names(&id, Object::Namespace, true).await?;
+                within.extend(inner.into_iter().map(|inner| [id.clone(), vec![inner]].concat()));
+            }
             for table in catalog.names(&id, Object::Table, true).await? {
                 drop_table(Drop { name: child(table), thorough: false }).await?;
             }
@@ -119,13 +141,9 @@ pub fn drop_namespace(request: Drop) -> BoxFuture<'static, Result<()>> {
                 drop_namespace(Drop { name: child(inner), thorough: true }).await?;
             }
         }
-        let call = || {
-            client.lance.drop_namespace(DropNamespaceRequest { id: Some(id.clone()), ..Default::default() })
-        };
-        let is_gone = || async { Ok(catalog.namespace(&id).await?.is_none()) };
-        match client.change(Length::Short, call, is_gone).await {
+        match catalog.drop_namespace(&id).await {
             // Only its tables made it one, or a rival has dropped it.
-            Err(error) if error.kind == Kind::NoNamespace => match is_gone().await? {
+            Err(error) if error.kind == Kind::NoNamespace => match catalog.namespace(&id).await?.is_none() {
                 true => Ok(()),
                 false => Err(Error::new(Kind::NamespaceNotEmpty, "the namespace holds tables")),
             },

@@ -9,7 +9,6 @@ use lance_table::io::commit::external_manifest::ExternalManifestStore;
 
 use super::connect;
 use super::table_calls::TableCalls;
-use super::tables::description;
 use crate::Result;
 use crate::proto::Name;
 use crate::table::storage;
@@ -19,7 +18,7 @@ pub struct Origins;
 #[async_trait]
 impl storage::Origins for Origins {
     async fn credentials(&self, origin: &Name) -> Result<HashMap<String, String>> {
-        Ok(description(&*connect(origin).await?, origin).await?.storage_options.unwrap_or_default())
+        connect(origin).await?.credentials(origin).await
     }
 
     async fn versions(&self, origin: &Name, uri: &str) -> Result<Arc<dyn ExternalManifestStore>> {

@@ -5,16 +5,17 @@ use lance_namespace::models::{
     DescribeTableResponse, ListNamespacesRequest, ListTablesRequest,
 };
 
-use super::client::{Client, Length, hitch};
+use super::client::Client;
+use super::retries::{Length, hitch};
 use super::names::Object;
 use crate::Result;
 use crate::base::error::Kind;
 use crate::proto::Properties;
 
 /// Collects a listing, page by page.
-pub async fn all_pages<F>(page: impl Fn(Option<String>) -> F) -> Result<Vec<String>>
+pub async fn all_pages<T, F>(page: impl Fn(Option<String>) -> F) -> Result<Vec<T>>
 where
-    F: Future<Output = Result<(Vec<String>, Option<String>)>>,
+    F: Future<Output = Result<(Vec<T>, Option<String>)>>,
 {
     let mut names = Vec::new();
     let mut token = None;
@@ -41,12 +42,12 @@ impl Client {
         let id = Some(parent.to_vec());
         if object == Object::Namespace {
             let request = ListNamespacesRequest { id, page_token, ..Default::default() };
-            let page = self.ask(Length::Short, || self.lance.list_namespaces(request.clone())).await?;
+            let page = self.retries.ask(Length::Short, || self.lance.list_namespaces(request.clone())).await?;
             return Ok((page.namespaces, page.page_token));
         }
         let include_declared = Some(declared_too);
         let request = ListTablesRequest { id, page_token, include_declared, ..Default::default() };
-        let page = self.ask(Length::Short, || self.lance.list_tables(request.clone())).await?;
+        let page = self.retries.ask(Length::Short, || self.lance.list_tables(request.clone())).await?;
         Ok((page.tables, page.page_token))
     }
 
@@ -67,7 +68,7 @@ impl Client {
 
     pub async fn describe_namespace(&self, id: &[String]) -> Result<Option<Properties>> {
         let request = DescribeNamespaceRequest { id: Some(id.to_vec()), ..Default::default() };
-        match self.ask(Length::Short, || self.lance.describe_namespace(request.clone())).await {
+        match self.retries.ask(Length::Short, || self.lance.describe_namespace(request.clone())).await {
             Ok(found) => Ok(Some(Properties { entries: found.properties.into_iter().flatten().collect() })),
             Err(error) if Kind::of(&error) == Kind::NoNamespace => Ok(None),
             Err(error) => Err(error.into()),
@@ -77,13 +78,13 @@ impl Client {
     pub async fn describe_table(&self, id: Vec<String>) -> Result<DescribeTableResponse> {
         let request =
             DescribeTableRequest { id: Some(id), vend_credentials: Some(true), ..Default::default() };
-        Ok(self.ask(Length::Short, || self.lance.describe_table(request.clone())).await?)
+        Ok(self.retries.ask(Length::Short, || self.lance.describe_table(request.clone())).await?)
     }
 
     /// A second request finds the entry of the first, and shares it.
     pub async fn declare_table(&self, id: Vec<String>) -> Result<DeclareTableResponse> {
         let request =
             DeclareTableRequest { id: Some(id), vend_credentials: Some(true), ..Default::default() };
-        Ok(self.ask(Length::Short, || self.lance.declare_table(request.clone())).await?)
+        Ok(self.retries.ask(Length::Short, || self.lance.declare_table(request.clone())).await?)
     }
 }

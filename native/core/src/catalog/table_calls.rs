@@ -9,7 +9,8 @@ use lance_namespace::LanceNamespace;
 use lance_namespace::models::*;
 
 use super::Catalog;
-use super::client::{Client, Length};
+use super::client::Client;
+use super::retries::Length;
 use super::names::{Object, stored_id};
 use crate::Result;
 use crate::base::error::Kind;
@@ -41,13 +42,13 @@ impl TableCalls {
     where
         F: Future<Output = lance::Result<T>>,
     {
-        let error = match self.client.ask(length, || call(id.clone())).await {
+        let error = match self.client.retries.ask(length, || call(id.clone())).await {
             Err(error) if matches!(Kind::of(&error), Kind::NoTable | Kind::NoNamespace) => error,
             outcome => return outcome,
         };
         match stored_id(&*self.catalog, id.as_deref().unwrap_or_default(), Object::Table).await.ok() {
             stored if stored.is_some() && stored != *id => {
-                self.client.ask(length, || call(stored.clone())).await
+                self.client.retries.ask(length, || call(stored.clone())).await
             }
             _ => Err(error),
         }
@@ -97,14 +98,14 @@ impl LanceNamespace for TableCalls {
         &self,
         request: ListTableVersionsRequest,
     ) -> lance::Result<ListTableVersionsResponse> {
-        self.client.ask(Length::Short, || self.client.lance.list_table_versions(request.clone())).await
+        self.client.retries.ask(Length::Short, || self.client.lance.list_table_versions(request.clone())).await
     }
 
     async fn describe_table_version(
         &self,
         request: DescribeTableVersionRequest,
     ) -> lance::Result<DescribeTableVersionResponse> {
-        self.client.ask(Length::Short, || self.client.lance.describe_table_version(request.clone())).await
+        self.client.retries.ask(Length::Short, || self.client.lance.describe_table_version(request.clone())).await
     }
 
     async fn create_table_version(

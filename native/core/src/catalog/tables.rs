@@ -2,7 +2,7 @@
 
 use lance_namespace::models::{DeregisterTableRequest, DescribeTableResponse, DropTableRequest};
 
-use super::client::Length;
+use super::retries::Length;
 use super::names::{Object, check_name, no_table, stored};
 use super::{Catalog, connect, turn};
 use crate::base::error::{Kind, required};
@@ -72,7 +72,7 @@ pub(super) async fn deregister(catalog: &(impl Catalog + ?Sized), name: &Name) -
     let (client, id) = (catalog.client()?, Some(catalog.site().id(&name.parts)));
     let request = DeregisterTableRequest { id, ..Default::default() };
     client
-        .change(Length::Short, || client.lance.deregister_table(request.clone()), || is_gone(catalog, name))
+        .retries.change(Length::Short, || client.lance.deregister_table(request.clone()), || is_gone(catalog, name))
         .await
 }
 
@@ -80,7 +80,7 @@ pub(super) async fn deregister(catalog: &(impl Catalog + ?Sized), name: &Name) -
 pub(super) async fn purge_entry(catalog: &(impl Catalog + ?Sized), name: &Name) -> Result<()> {
     let (client, id) = (catalog.client()?, Some(catalog.site().id(&name.parts)));
     let request = DropTableRequest { id, ..Default::default() };
-    client.change(Length::Long, || client.lance.drop_table(request.clone()), || is_gone(catalog, name)).await
+    client.retries.change(Length::Long, || client.lance.drop_table(request.clone()), || is_gone(catalog, name)).await
 }
 
 /// Refuses to delete a folder that is no table's, or that holds another table too.
@@ -101,7 +101,7 @@ pub(super) async fn check_purge(table: &TableRef) -> Result<()> {
 
 pub(super) async fn delete_files(table: &TableRef) -> Result<()> {
     let (store, folder) = storage::folder(table).await?;
-    Ok(store.remove_dir_all(folder).await?)
+    files::remove_folder(&store, folder).await
 }
 
 async fn drop_path(name: &Name, purge: bool) -> Result<()> {

@@ -29,10 +29,7 @@ pub async fn load(table: &TableRef) -> Result<Dataset> {
 pub async fn with_batch_bytes(table: &TableRef, bytes: Option<u64>) -> Result<Dataset> {
     let file_reader_options = bytes
         .map(|bytes| FileReaderOptions { batch_size_bytes: Some(bytes), ..FileReaderOptions::default() });
-    let commit_handler = match table.managed_versioning {
-        true => Some(storage::commit_handler(table).await?),
-        false => None,
-    };
+    let commit_handler = Some(storage::commit_handler(table).await?);
     open(table, ReadParams { file_reader_options, commit_handler, ..ReadParams::default() }).await
 }
 

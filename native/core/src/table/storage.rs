@@ -2,6 +2,7 @@
 
 pub mod files;
 pub mod hadoop;
+mod hdfs;
 pub mod location;
 pub mod settings;
 
@@ -16,7 +17,7 @@ use lance_io::object_store::{
     StorageOptionsAccessor, StorageOptionsProvider,
 };
 use lance_table::io::commit::external_manifest::{ExternalManifestCommitHandler, ExternalManifestStore};
-use lance_table::io::commit::{CommitHandler, commit_handler_from_url};
+use lance_table::io::commit::{CommitHandler, ConditionalPutCommitHandler, commit_handler_from_url};
 use object_store::StaticCredentialProvider;
 use object_store::aws::{AmazonS3ConfigKey, AwsCredential, AwsCredentialProvider};
 use object_store::path::Path;
@@ -113,9 +114,16 @@ impl ObjectStoreProvider for S3WithWholeKeys {
     }
 }
 
+/// Lance's own, and HDFS.
+pub fn stores() -> ObjectStoreRegistry {
+    let registry = ObjectStoreRegistry::default();
+    registry.insert(hdfs::SCHEME, Arc::new(hdfs::Provider));
+    registry
+}
+
 /// For a directory catalog, which takes only options and makes its own parameters of them.
 pub fn catalog_stores() -> Arc<ObjectStoreRegistry> {
-    let registry = ObjectStoreRegistry::default();
+    let registry = stores();
     if let Some(s3) = registry.get_provider("s3") {
         registry.insert("s3", Arc::new(S3WithWholeKeys(s3)));
     }
@@ -224,6 +232,10 @@ pub async fn folder(table: &TableRef) -> Result<(Arc<ObjectStore>, Path)> {
 
 pub async fn commit_handler(table: &TableRef) -> Result<Arc<dyn CommitHandler>> {
     if !table.managed_versioning {
+        // On a store that it does not know, Lance would let rivals overwrite each other.
+        if hdfs::is_on_hdfs(&table.uri) {
+            return Ok(Arc::new(ConditionalPutCommitHandler));
+        }
         return Ok(commit_handler_from_url(&table.uri, &Some(params(table).await?)).await?);
     }
     let versions = required(ORIGINS.get())?.versions(required(table.origin.as_ref())?, &table.uri).await?;

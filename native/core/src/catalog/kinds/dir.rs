@@ -21,7 +21,7 @@ use crate::base::runtime::runtime;
 use crate::catalog::client::{CACHE_BYTES, Client};
 use crate::catalog::declare::{self, Declared, RESERVED_MARKER, claim_file, is_taken, taken};
 use crate::catalog::names::{Object, no_table};
-use crate::catalog::options::{Properties, header};
+use crate::catalog::options::Properties;
 use crate::catalog::site::{DEFAULT, Site};
 use crate::catalog::tables::{self, check_purge, delete_files, entry};
 use crate::catalog::{Catalog, create_namespace};
@@ -35,10 +35,7 @@ struct Dir {
     directory: Directory,
 }
 
-pub fn take(options: &mut Options, all: &Properties) -> Result<Connect> {
-    if let Some(key) = all.keys().find(|key| header(key).is_some()) {
-        return Err(options.error(format!("option '{key}' is for a rest catalog; leave it out")));
-    }
+pub fn take(options: &mut Options) -> Result<Connect> {
     let root = options.text("root");
     options.flag("inline_optimization_enabled")?;
     options.number("commit_retries", 0..=u32::MAX)?;

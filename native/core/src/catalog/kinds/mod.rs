@@ -1,8 +1,13 @@
 //! The kinds of catalog, and the connection that a name's options ask for.
 
 mod dir;
+mod glue;
+mod hive;
+mod iceberg;
 mod paths;
+mod polaris;
 mod rest;
+mod unity;
 
 use std::sync::Arc;
 
@@ -26,17 +31,29 @@ use crate::table::storage::settings::COMMON_KEYS;
 type Connect = Box<dyn FnOnce(Site, Properties) -> BoxFuture<'static, Result<Arc<dyn Catalog>>> + Send>;
 
 /// Takes and checks a kind's own options.
-type Take = fn(&mut Options, &Properties) -> Result<Connect>;
+type Take = fn(&mut Options) -> Result<Connect>;
 
-/// By the value of `impl`.
-const KINDS: [(&str, Take); 2] = [("dir", dir::take), ("rest", rest::take)];
+/// The value of `impl`, and the keys of object stores that mean the catalog's server unless they start with `storage.`.
+type Kind = (&'static str, Take, &'static [&'static str]);
+
+const OF_SERVER: &[&str] = &["endpoint", "connect_timeout"];
+const KINDS: [Kind; 8] = [
+    ("dir", dir::take, &[]),
+    ("rest", rest::take, &[]),
+    ("glue", glue::take, &["endpoint", "connect_timeout", "region", "access_key_id", "secret_access_key", "session_token"]),
+    ("hive2", hive::take_2, &["connect_timeout"]),
+    ("hive3", hive::take_3, &["connect_timeout"]),
+    ("unity", unity::take, OF_SERVER),
+    ("iceberg", iceberg::take, OF_SERVER),
+    ("polaris", polaris::take, OF_SERVER),
+];
 
 fn kind_names() -> String {
-    KINDS.map(|(name, _)| name).join(" or ")
+    format!("one of {}", KINDS.map(|(name, ..)| name).join(", "))
 }
 
-fn kind_named(name: &str) -> Option<Take> {
-    KINDS.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, take)| take)
+fn kind_named(name: &str) -> Option<Kind> {
+    KINDS.into_iter().find(|(known, ..)| known.eq_ignore_ascii_case(name))
 }
 
 struct Connected(Arc<dyn Catalog>);
@@ -65,18 +82,23 @@ async fn open(catalog: &proto::Catalog, for_paths: bool) -> Result<Connected> {
             single_level: false,
         })));
     }
-    let mut options = options::listed(catalog, &properties)?;
-    let others = "Glue, Hive and other Java namespaces are not supported; reach them through a REST server";
-    let kind = options.take("impl", format!("{} ({others})", kind_names()), kind_named)?;
-    let site = options::take_site(catalog, &mut options)?;
-    let connect = kind.map(|take| take(&mut options, &properties)).transpose()?;
+    let claimed = properties.get("impl").and_then(|name| kind_named(name)).map_or(&[][..], |(.., claimed)| claimed);
+    let mut options = options::listed(catalog, &properties, claimed)?;
+    let kind = options.take("impl", kind_names(), kind_named)?;
+    let mut site = options::take_site(catalog, &mut options)?;
+    site.catalog.options.retain(|key, _| !options::is_among(key, claimed));
+    let connect = kind.map(|(_, take, _)| take(&mut options)).transpose()?;
+    if let Some(key) = properties.keys().find(|key| options::header(key).is_some() && kind.is_some_and(|(name, ..)| name != "rest")) {
+        return Err(options.error(format!("option '{key}' is for a rest catalog; leave it out")));
+    }
     // Without `impl`, any kind's options pass: they concern names alone, and a name's first use asks for it.
-    for (_, take) in KINDS.iter().filter(|_| kind.is_none()) {
-        drop(take(&mut options, &Properties::new())?);
+    for (_, take, _) in KINDS.iter().filter(|_| kind.is_none()) {
+        drop(take(&mut options)?);
     }
     options.finish_among(&COMMON_KEYS)?;
     Ok(Connected(match connect.filter(|_| !for_paths) {
-        Some(connect) => connect(site, properties).await?,
+        Some(connect) if claimed.is_empty() => connect(site, properties).await?,
+        Some(connect) => connect(site, properties).await.map_err(|error| error.context(format!("catalog '{}'", catalog.name)))?,
         None => paths::open(site),
     }))
 }

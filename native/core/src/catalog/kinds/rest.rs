@@ -12,7 +12,8 @@ use crate::Result;
 use crate::base::error::{Kind, required};
 use crate::base::options::Options;
 use crate::catalog::Catalog;
-use crate::catalog::client::{Client, Hitch, Length, Patience, hitch};
+use crate::catalog::client::Client;
+use crate::catalog::retries::{Hitch, Length, Patience, hitch};
 use crate::catalog::names::{Object, check_name, stored_id};
 use crate::catalog::options::Properties;
 use crate::catalog::server::QueryService;
@@ -29,7 +30,7 @@ struct Rest {
     queries: QueryService,
 }
 
-pub fn take(options: &mut Options, _: &Properties) -> Result<Connect> {
+pub fn take(options: &mut Options) -> Result<Connect> {
     for name in ["uri", "delimiter", "tls.cert_file", "tls.key_file", "tls.ssl_ca_cert"] {
         options.text(name);
     }
@@ -37,7 +38,7 @@ pub fn take(options: &mut Options, _: &Properties) -> Result<Connect> {
     options.number("tls.reload_interval_seconds", 0..=u32::MAX)?;
     let seconds = options.number("rest.timeout_seconds", 1..=86_400)?.unwrap_or(TIMEOUT_SECONDS);
     let retries = options.number("rest.max_retries", 0..=100)?.unwrap_or(RETRIES);
-    let patience = Patience { timeout: Duration::from_secs(seconds), retries };
+    let patience = Patience { timeout: Duration::from_secs(seconds), retries, option: "rest.timeout_seconds" };
     Ok(Box::new(move |site, properties| connect(site, properties, patience).boxed()))
 }
 
@@ -87,6 +88,6 @@ impl Catalog for Rest {
             ..Default::default()
         };
         let call = || self.client.lance.rename_table(request.clone());
-        self.client.change(Length::Short, call, || is_gone(self, &name)).await
+        self.client.retries.change(Length::Short, call, || is_gone(self, &name)).await
     }
 }

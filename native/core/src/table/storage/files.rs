@@ -70,6 +70,21 @@ pub async fn remove(store: &ObjectStore, path: &Path) -> Result<()> {
     }
 }
 
+/// With all that it holds.
+pub async fn remove_folder(store: &ObjectStore, folder: Path) -> Result<()> {
+    store.remove_dir_all(folder.clone()).await?;
+    // HDFS keeps empty folders, and deletes only such.
+    let (mut folders, mut next) = (if store.scheme() == super::hdfs::SCHEME { vec![folder] } else { Vec::new() }, 0);
+    while let Some(folder) = folders.get(next).cloned() {
+        folders.extend(store.inner.list_with_delimiter(Some(&folder)).await?.common_prefixes);
+        next += 1;
+    }
+    for folder in folders.iter().rev() {
+        remove(store, folder).await?;
+    }
+    Ok(())
+}
+
 /// Writes `word` unless the file is there, and tells whether the file now holds it.
 pub async fn settle(store: &ObjectStore, path: &Path, word: &str) -> Result<bool> {
     match store.inner.put_opts(path, word.to_string().into(), PutMode::Create.into()).await {

@@ -1,7 +1,8 @@
-//! Hadoop's S3A settings, as storage options.
+//! Hadoop's settings, as storage options.
 
 use std::collections::BTreeMap;
 
+use super::hdfs;
 use super::settings::{ENCRYPTION, Settings, has, overlay};
 use crate::{Error, Result};
 
@@ -77,8 +78,11 @@ impl Bucket<'_> {
     }
 }
 
-/// Fills in what `own` leaves unsaid about an S3 location.
+/// Fills in what `own` leaves unsaid about a location on S3 or HDFS.
 pub fn fill_in(uri: &str, hadoop: &BTreeMap<String, String>, own: Settings) -> Result<Settings> {
+    if hdfs::is_on_hdfs(uri) {
+        return Ok(hdfs::settings(hadoop));
+    }
     let Some(rest) = uri.strip_prefix("s3://") else { return Ok(own) };
     let name = rest.split('/').next().unwrap_or_default();
     let bucket = Bucket { hadoop, prefixes: [format!("fs.s3a.bucket.{name}."), "fs.s3a.".to_string()] };

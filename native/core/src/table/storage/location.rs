@@ -8,7 +8,7 @@ use url::Url;
 use crate::{Error, Result};
 
 const LOCAL_SCHEMES: [&str; 3] = ["file", "file+uring", "file-object-store"];
-const STORE_SCHEMES: [&str; 4] = ["s3", "gs", "az", "abfss"];
+const STORE_SCHEMES: [&str; 5] = ["s3", "gs", "az", "abfss", "hdfs"];
 
 /// The scheme as Lance names it, and what follows its colon.
 fn split_scheme(location: &str) -> Option<(String, &str)> {
@@ -44,10 +44,16 @@ pub fn typed(location: &str, default_file_system: Option<&str>) -> Result<String
     if scheme == "file" && !rest.starts_with("//") {
         return Ok(rest.to_string());
     }
+    // Hadoop reads `hdfs:///path` as a path on its default file system.
+    if let Some(path) = rest.strip_prefix("//").map_or(Some(rest), |own| own.starts_with('/').then_some(own))
+        && let Some(default) = default_file_system.map(trimmed).filter(|own| scheme == "hdfs" && own.starts_with("hdfs://"))
+    {
+        return typed(&format!("{default}{path}"), None);
+    }
     let is_local = LOCAL_SCHEMES.contains(&scheme.as_str());
     if !is_local && !STORE_SCHEMES.contains(&scheme.as_str()) {
         return Err(Error::unsupported(format!(
-            "Lance cannot keep tables in {scheme}: locations; use file://, s3://, gs://, az:// or abfss://"
+            "Lance cannot keep tables in {scheme}: locations; use file://, s3://, gs://, az://, abfss:// or hdfs://"
         )));
     }
     let rest = rest.strip_prefix("//").unwrap_or(rest);
@@ -113,6 +119,19 @@ pub fn described(location: &str) -> Result<String> {
         }
         None => Ok(std::path::absolute(location)?.to_string_lossy().into_owned()),
     }
+}
+
+pub fn is_local(uri: &str) -> bool {
+    split_scheme(uri).is_none_or(|(scheme, _)| LOCAL_SCHEMES.contains(&scheme.as_str()))
+}
+
+/// A location for the entry of a catalog that others read. Hadoop and Lance must read it alike.
+pub fn shared(uri: &str) -> Result<String> {
+    let (store, path) = place(uri).ok_or_else(|| Error::invalid(format!("'{}' is no location", printable(uri))))?;
+    if path.as_ref().contains(['%', '#', '?']) {
+        return Err(Error::invalid("a location in this catalog cannot hold %, # or ?, which its other clients read in different ways"));
+    }
+    Ok(format!("{}/{path}", if store.is_empty() { "file://" } else { &store }))
 }
 
 pub fn child(uri: &str, relative: &str) -> String {

@@ -21,9 +21,6 @@ object Jobs {
   val FeedRows: Int = 8192
   val FeedBytes: Int = 4 << 20
 
-  def quoted(parts: java.util.List[String]): String =
-    parts.toArray.map(part => "`" + part.toString.replace("`", "``") + "`").mkString(".")
-
   def run(session: SparkSession, tasks: Tasks): Array[Array[Byte]] = {
     val context = session.sparkContext
     val description = context.getLocalProperty(DescriptionKey)
@@ -54,10 +51,10 @@ object Jobs {
       request: Array[Byte]
   ): Array[Array[Byte]] = {
     val fields = Types.toSpark(source.getColumnsList)
-    val columns = fields.map(field => col(quoted(java.util.Arrays.asList(field.name))))
+    val columns = fields.map(field => col(Types.quoted(java.util.Arrays.asList(field.name))))
     val address = col("_rowaddr").cast("long")
     val rows = session
-      .table(quoted(source.getViewList))
+      .table(Types.quoted(source.getViewList))
       .where(address.isNotNull)
       .repartition(shiftright(address, 32))
       .sortWithinPartitions(address)
