@@ -51,7 +51,7 @@ with_build = LANCET_JAR=$(abspath $(CLASSES)) LANCET_LIBRARY=$(LIBRARY)
 fetch_jars = $(MVN) --file ci/test-jars.xml -P$(1) -DoutputDirectory=$(2) -DincludeScope=runtime \
 	org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 
-.PHONY: demo test test-all test-rust test-sql test-jar sql-tools neighbours library assemble jar install \
+.PHONY: demo test test-all test-rust test-sql test-jar sql-tools neighbours servers library assemble jar install \
 	internals bench lint format native tools python check
 .NOTPARALLEL:
 
@@ -61,7 +61,7 @@ demo: native $(CLASSES) python $(call spark_home,$(SPARK))
 test: test-rust sql-tools $(foreach version,$(SPARKS),$(call spark_home,$(version)))
 	@ci/two-at-a-time $(addprefix suite-,$(FULL_SPARKS) $(filter-out $(FULL_SPARKS),$(SPARKS)))
 
-test-all: neighbours
+test-all: neighbours servers
 	$(MAKE) test SLOW=1 FULL_SPARKS="$(SPARKS)" SPARKS="$(SPARKS) $(SCALA_2_13_SPARKS)"
 
 test-rust: tools
@@ -69,7 +69,7 @@ test-rust: tools
 
 test-sql: test-sql-$(SPARK)
 
-test-sql-%: sql-tools $(if $(SLOW)$(findstring neighbours,$(TESTS)),neighbours) $(call spark_home,%)
+test-sql-%: sql-tools $(if $(SLOW),servers) $(if $(SLOW)$(findstring neighbours,$(TESTS)),neighbours) $(call spark_home,%)
 	@$(MAKE) --no-print-directory suite-$*
 
 # Runs the main job on the jar that is in DIST, with the library inside it.
@@ -151,6 +151,16 @@ neighbours: $(CACHE)/neighbours/3.5.10 $(CACHE)/neighbours/4.1.4
 
 $(CACHE)/neighbours/%: | check
 	$(call fetch_jars,neighbours-$*,$@.partial) -DincludeGroupIds=io.delta,io.unitycatalog,org.apache.iceberg
+	mv $@.partial $@
+
+# The catalogs and stores of the slow tests.
+servers: $(addprefix $(CACHE)/servers/,hive3 unity iceberg hdfs azurite) $(call spark_home,3.5.10)
+
+$(CACHE)/servers/azurite:
+	npm install --silent --no-audit --no-fund --prefix $@.partial azurite@3.35.0 && mv $@.partial $@
+
+$(CACHE)/servers/%: | check
+	$(call fetch_jars,server-$*,$@.partial)
 	mv $@.partial $@
 
 .PRECIOUS: $(call spark_home,%) $(call spark_home,%_2.13)

@@ -139,6 +139,11 @@ class Db:
         assert sorted(stored, key=repr) == found
         return found
 
+    def fragments(self, *columns):
+        """For each fragment, the values of these columns in its rows, as pylance reads them."""
+        tables = (fragment.to_table(columns=list(columns)) for fragment in self.dataset().get_fragments())
+        return [[tuple(row.values()) for row in table.to_pylist()] for table in tables]
+
     def plan(self, text):
         return self.one(f"EXPLAIN {text}")
 

@@ -44,6 +44,10 @@ pub fn take_3(options: &mut Options) -> Result<Connect> {
 
 fn take(options: &mut Options, has_catalogs: bool) -> Result<Connect> {
     let (common, uris) = (Common::take(options)?, trimmed(options, "hadoop.hive.metastore.uris"));
+    let uris = match (uris, trimmed(options, "uri")) {
+        (Some(_), Some(_)) => return Err(options.error("give 'uri' or 'hadoop.hive.metastore.uris', not both")),
+        (one, other) => one.or(other),
+    };
     let connections = Semaphore::new(options.number("client.pool-size", 1..=1000)?.unwrap_or(3));
     let uses_sasl = options.flag("hadoop.hive.metastore.sasl.enabled")?;
     let connect = move |site: Site| {
@@ -57,7 +61,7 @@ fn take(options: &mut Options, has_catalogs: bool) -> Result<Connect> {
             Some((uri.host_str()?.trim_matches(['[', ']']).to_string(), uri.port().unwrap_or(DEFAULT_PORT)))
         };
         let servers = uris.split(',').map(server).collect::<Option<_>>().ok_or_else(|| {
-            Error::invalid("set its option 'hadoop.hive.metastore.uris' to an address such as thrift://metastore.example.com:9083")
+            Error::invalid("set its option 'uri' to an address such as thrift://metastore.example.com:9083")
         })?;
         let (connect_timeout, timeout) = (common.connect_timeout, common.patience.timeout);
         Ok(connected(site, Hive { servers, has_catalogs, connections, connect_timeout, timeout }, common))
