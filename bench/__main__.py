@@ -17,6 +17,7 @@ from . import (
     join,
     lance_spark,
     memory,
+    partitions,
     planning,
     relevance,
     report,
@@ -36,6 +37,7 @@ from .workspace import Workspace
 SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure | str]]] = {
     "write": storage.write,
     "scan": storage.scan,
+    "one-day": partitions.one_day,
     "build": indexing.build,
     "search": search.clean,
     "facets": search.facets,
@@ -55,13 +57,14 @@ SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure | str]]] = {
     "relevance": relevance.run,
     "memory": memory.run,
     "planning": planning.run,
+    "partition-planning": partitions.planning,
     "growth": growth.text,
     "growth-join": growth.text_join,
     "growth-vectors": growth.vector_joins,
     "segments": segments.run,
     "s3": s3.run,
 }
-LINUX_ONLY = ["memory", "planning", "growth", "growth-join", "growth-vectors", "segments"]
+LINUX_ONLY = ["memory", "planning", "partition-planning", "growth", "growth-join", "growth-vectors", "segments"]
 OPTIONAL = [*LINUX_ONLY, "s3"]
 
 
@@ -81,6 +84,7 @@ def arguments(cache: Path) -> argparse.Namespace:
     add("--jit-seconds", type=float, default=15, help="Lucene's warm-up in the core section")
     add("--memory-gb", type=float, default=2, help="text to index in the memory section")
     add("--fragments", type=int, default=10_000, help="fragments in the planning section")
+    add("--partitions", type=int, default=50_000, help="fragments in the partition-planning section")
     add(
         "--json", type=Path, metavar="FILE", help="keeps each section's latest figures; if None, in the cache"
     )
@@ -111,6 +115,7 @@ def arguments(cache: Path) -> argparse.Namespace:
         "jit_seconds": 0,
         "memory_gb": 0.001,
         "fragments": 10,
+        "partitions": 100,
     }
     for name, least in lowest.items():
         if getattr(options, name) < least:
