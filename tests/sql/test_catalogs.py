@@ -173,7 +173,7 @@ def test_what_a_catalog_cannot_do_is_explained(catalog, tmp_path):
     paths = catalog()
     paths.fails("CREATE TABLE {t}.x (id INT) USING lance", "impl")
     paths(f"CREATE TABLE {{t}}.`{tmp_path}/x.lance` USING lance AS SELECT 1 id")
-    catalog(impl="dir", root=tmp_path).fails("ALTER TABLE {t}.x RENAME TO y", "only a rest catalog")
+    catalog(impl="dir", root=tmp_path).fails("ALTER TABLE {t}.x RENAME TO y", "cannot rename")
 
 
 def test_a_path_is_read_with_its_catalogs_options_on_any_thread(catalog, by_path):

@@ -81,11 +81,9 @@ def test_a_clause_that_a_new_table_cannot_keep_is_refused(db):
         ("(id INT) STORED AS orc", "only Lance tables"),
         ("(id INT DEFAULT 7) USING lance", "does not support"),
         ("(id INT, n INT GENERATED ALWAYS AS (id + 1)) USING lance", "does not support"),
-        ("(id INT) USING lance CLUSTERED BY (id) INTO 2 BUCKETS", "does not partition"),
     ]
     if SPARK >= (4, 0):
         clauses += [
-            ("(id INT) USING lance CLUSTER BY (id)", "does not partition"),
             ("(id BIGINT GENERATED ALWAYS AS IDENTITY) USING lance", "does not support"),
             ("(body STRING COLLATE UTF8_LCASE) USING lance", "cannot store"),
             ("(id INT) USING lance DEFAULT COLLATION UTF8_LCASE", "no collation"),

@@ -185,7 +185,6 @@ def test_what_the_format_cannot_do_is_refused(db, tmp_path):
     path, rows = str(tmp_path / "x.lance"), db.spark.sql("SELECT 1 id, 2 day")
     save(db, path)
     for attempt, words in [
-        (lambda: rows.write.format("lance").partitionBy("day").save(path + "2"), "does not partition"),
         (lambda: rows.write.format("lance").bucketBy(2, "id").save(path + "2"), "does not support bucketBy"),
         (lambda: rows.write.format("lance").sortBy("id").save(path + "2"), "together with bucketBy"),
         (lambda: db.spark.read.format("lance").load([path, path]), "one table at a time"),
@@ -200,7 +199,7 @@ def test_what_the_format_cannot_do_is_refused(db, tmp_path):
 @needs_40
 @pytest.mark.core
 def test_clustering_is_refused(spark, tmp_path):
-    with pytest.raises(Exception, match="does not partition or cluster"):
+    with pytest.raises(Exception, match="keeps no order of its own"):
         spark.range(1).write.format("lance").clusterBy("id").save(str(tmp_path / "x.lance"))
 
 

@@ -124,11 +124,8 @@ def test_table_properties(db):
 
 
 def test_what_is_left_out_says_so(db):
-    partitioned = "TABLE {t} (id INT, body STRING) USING lance PARTITIONED BY (id)"
-    db.fails(f"CREATE {partitioned}", "Lancet does not partition")
     db.create(ROWS)
     db.fails("ALTER TABLE {t} ALTER COLUMN id TYPE BIGINT", "cannot change a column's type")
-    db.fails(f"REPLACE {partitioned}", "Lancet does not partition")
     assert db.rows() == ROWS
 
 

@@ -237,8 +237,8 @@ pub fn scored(spec: &ScanSpec) -> Vec<(i32, f32)> {
 pub fn counts(spec: &ScanSpec, by: Option<&str>) -> BTreeMap<Option<String>, i64> {
     let key = by.map(|name| Field::new(name, Kind::String));
     let columns = key.into_iter().chain([Field::new("count", Kind::Bigint)]).collect();
-    let spec =
-        ScanSpec { count: true, facets: by.and_then(path).into_iter().collect(), columns, ..spec.clone() };
+    let (facets, aggregates) = (by.and_then(path).into_iter().collect(), vec![Default::default()]);
+    let spec = ScanSpec { count: true, facets, aggregates, columns, ..spec.clone() };
     let mut counts = BTreeMap::new();
     for batch in engine::read(&spec, &engine::prepare(&spec)).unwrap() {
         let keys = batch.column(0).as_string_opt::<i32>();
