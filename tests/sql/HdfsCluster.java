@@ -7,7 +7,8 @@ public final class HdfsCluster {
   private HdfsCluster() {}
 
   public static void main(String[] arguments) throws Exception {
-    MiniDFSCluster.Builder builder = new MiniDFSCluster.Builder(new Configuration(), new File("dfs").getAbsoluteFile());
+    MiniDFSCluster.Builder builder =
+        new MiniDFSCluster.Builder(new Configuration(), new File("dfs").getAbsoluteFile());
     builder.nameNodePort(Integer.parseInt(arguments[0])).build().waitActive();
     new File("ready").createNewFile();
     Thread.currentThread().join();

@@ -15,7 +15,8 @@ public final class IcebergServer {
     InMemoryCatalog catalog = new InMemoryCatalog();
     catalog.initialize("tests", Map.of());
     ServletContextHandler context = new ServletContextHandler();
-    context.addServlet(new ServletHolder(new RESTCatalogServlet(new RESTCatalogAdapter(catalog))), "/*");
+    context.addServlet(
+        new ServletHolder(new RESTCatalogServlet(new RESTCatalogAdapter(catalog))), "/*");
     Server server = new Server(new InetSocketAddress("127.0.0.1", Integer.parseInt(arguments[0])));
     server.setHandler(context);
     server.start();

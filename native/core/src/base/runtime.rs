@@ -155,12 +155,19 @@ fn log_config(level: log::LevelFilter) -> Result<Config> {
     // These warn about Lance's own budget whenever a segment's files are only copied, as ours are, and
     // about the limit on a batch's bytes for every file of format 2.0, and twice about not knowing HDFS.
     // Users can do nothing about any of it.
-    let noisy =
-        ["lance_index::scalar::inverted::builder", "lance_encoding::decoder", "lance_io::object_store", "lance_table::io::commit"];
+    let noisy = [
+        "lance_index::scalar::inverted::builder",
+        "lance_encoding::decoder",
+        "lance_io::object_store",
+        "lance_table::io::commit",
+    ];
     let quieter = if level == log::LevelFilter::Warn { log::LevelFilter::Error } else { level };
     Config::builder()
         .loggers(noisy.map(|name| Logger::builder().build(name, quieter)))
-        .loggers(["lance_io::object_store::throttle", "lance_io::object_store::providers"].map(|name| Logger::builder().build(name, level)))
+        .loggers(
+            ["lance_io::object_store::throttle", "lance_io::object_store::providers"]
+                .map(|name| Logger::builder().build(name, level)),
+        )
         .appender(Appender::builder().build("stderr", Box::new(stderr)))
         .build(Root::builder().appender("stderr").build(level))
         .map_err(Error::internal)

@@ -41,7 +41,8 @@ impl Client {
     ) -> lance::Result<CreateTableVersionResponse> {
         let mut failures = 0;
         loop {
-            let outcome = self.retries.in_time(Length::Short, self.lance.create_table_version(request.clone())).await;
+            let outcome =
+                self.retries.in_time(Length::Short, self.lance.create_table_version(request.clone())).await;
             let Some(hitch) = outcome.as_ref().err().and_then(hitch).filter(|_| self.retries.0.is_some())
             else {
                 return outcome;

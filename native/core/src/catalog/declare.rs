@@ -8,8 +8,8 @@ use lance_io::object_store::ObjectStore;
 use lance_namespace::models::RegisterTableRequest;
 use object_store::path::Path;
 
-use super::retries::Length;
 use super::names::{Object, check_name, stored};
+use super::retries::Length;
 use super::tables::{entry, find};
 use super::{Catalog, connect, locate, namespaces, path_of, turn};
 use crate::base::cache::Key;
@@ -141,12 +141,18 @@ pub async fn register_entry(
     let request = RegisterTableRequest { id, location, ..Default::default() };
     let is_ours =
         || async { Ok(entry(catalog, name).await?.is_some_and(|now| location::same(&now.uri, uri))) };
-    let outcome = client.retries.change(Length::Short, || client.lance.register_table(request.clone()), is_ours).await;
+    let outcome =
+        client.retries.change(Length::Short, || client.lance.register_table(request.clone()), is_ours).await;
     registered(catalog, name, uri, outcome).await
 }
 
 /// The table, after a try to give its name to `uri`.
-pub async fn registered(catalog: &(impl Catalog + ?Sized), name: &Name, uri: &str, outcome: Result<()>) -> Result<TableRef> {
+pub async fn registered(
+    catalog: &(impl Catalog + ?Sized),
+    name: &Name,
+    uri: &str,
+    outcome: Result<()>,
+) -> Result<TableRef> {
     match outcome {
         Err(error) if is_taken(&error) => {
             let Some(other) = entry(catalog, name).await? else { return Err(Error::invalid(error)) };

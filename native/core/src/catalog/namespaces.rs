@@ -7,8 +7,8 @@ use futures::future::BoxFuture;
 use lance_namespace::models::{CreateNamespaceRequest, DropNamespaceRequest};
 use tokio::sync::Mutex;
 
-use super::retries::Length;
 use super::names::{Object, check_name, stored};
+use super::retries::Length;
 use super::site::DEFAULT;
 use super::{Catalog, connect, drop_table};
 use crate::base::error::{Kind, required};
@@ -83,7 +83,8 @@ pub(super) async fn create_entry(
 }
 
 pub(super) async fn drop_entry(catalog: &(impl Catalog + ?Sized), id: &[String]) -> Result<()> {
-    let (client, request) = (catalog.client()?, DropNamespaceRequest { id: Some(id.to_vec()), ..Default::default() });
+    let (client, request) =
+        (catalog.client()?, DropNamespaceRequest { id: Some(id.to_vec()), ..Default::default() });
     let is_gone = || async { Ok(catalog.namespace(id).await?.is_none()) };
     client.retries.change(Length::Short, || client.lance.drop_namespace(request.clone()), is_gone).await
 }

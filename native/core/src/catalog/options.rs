@@ -27,7 +27,10 @@ pub fn is_among(key: &str, names: &[&str]) -> bool {
 /// Those whose names are ours to list, or that the kind has `claimed`. It checks the others.
 pub fn listed(catalog: &proto::Catalog, all: &Properties, claimed: &[&str]) -> Result<Options> {
     let owner = format!("catalog '{}'", catalog.name);
-    let options = Options::new(owner, catalog.options.iter().filter(|(key, _)| !is_open(key) || is_among(key, claimed)))?;
+    let options = Options::new(
+        owner,
+        catalog.options.iter().filter(|(key, _)| !is_open(key) || is_among(key, claimed)),
+    )?;
     options.refuse(&["index_cache_backend", "metadata_cache_backend"], CACHE_ADVICE)?;
     check_open_options(&options, all).map(|()| options)
 }

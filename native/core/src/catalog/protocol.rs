@@ -6,8 +6,8 @@ use lance_namespace::models::{
 };
 
 use super::client::Client;
-use super::retries::{Length, hitch};
 use super::names::Object;
+use super::retries::{Length, hitch};
 use crate::Result;
 use crate::base::error::Kind;
 use crate::proto::Properties;
@@ -42,7 +42,8 @@ impl Client {
         let id = Some(parent.to_vec());
         if object == Object::Namespace {
             let request = ListNamespacesRequest { id, page_token, ..Default::default() };
-            let page = self.retries.ask(Length::Short, || self.lance.list_namespaces(request.clone())).await?;
+            let page =
+                self.retries.ask(Length::Short, || self.lance.list_namespaces(request.clone())).await?;
             return Ok((page.namespaces, page.page_token));
         }
         let include_declared = Some(declared_too);

@@ -96,9 +96,7 @@ impl Retries {
         let Some(Patience { timeout, option, .. }) = self.0 else { return call.await };
         let limit = if length == Length::Long { LONG * timeout } else { timeout };
         tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
-            Err(internal(format!(
-                "{NO_ANSWER} in {limit:?}; if it needs longer, raise its {option}"
-            )))
+            Err(internal(format!("{NO_ANSWER} in {limit:?}; if it needs longer, raise its {option}")))
         })
     }
 

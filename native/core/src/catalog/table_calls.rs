@@ -10,8 +10,8 @@ use lance_namespace::models::*;
 
 use super::Catalog;
 use super::client::Client;
-use super::retries::Length;
 use super::names::{Object, stored_id};
+use super::retries::Length;
 use crate::Result;
 use crate::base::error::Kind;
 
@@ -98,14 +98,20 @@ impl LanceNamespace for TableCalls {
         &self,
         request: ListTableVersionsRequest,
     ) -> lance::Result<ListTableVersionsResponse> {
-        self.client.retries.ask(Length::Short, || self.client.lance.list_table_versions(request.clone())).await
+        self.client
+            .retries
+            .ask(Length::Short, || self.client.lance.list_table_versions(request.clone()))
+            .await
     }
 
     async fn describe_table_version(
         &self,
         request: DescribeTableVersionRequest,
     ) -> lance::Result<DescribeTableVersionResponse> {
-        self.client.retries.ask(Length::Short, || self.client.lance.describe_table_version(request.clone())).await
+        self.client
+            .retries
+            .ask(Length::Short, || self.client.lance.describe_table_version(request.clone()))
+            .await
     }
 
     async fn create_table_version(

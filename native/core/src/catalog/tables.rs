@@ -2,8 +2,8 @@
 
 use lance_namespace::models::{DeregisterTableRequest, DescribeTableResponse, DropTableRequest};
 
-use super::retries::Length;
 use super::names::{Object, check_name, no_table, stored};
+use super::retries::Length;
 use super::{Catalog, connect, turn};
 use crate::base::error::{Kind, required};
 use crate::proto::{Drop, Name, RenameTable, TableRef};
@@ -72,7 +72,8 @@ pub(super) async fn deregister(catalog: &(impl Catalog + ?Sized), name: &Name) -
     let (client, id) = (catalog.client()?, Some(catalog.site().id(&name.parts)));
     let request = DeregisterTableRequest { id, ..Default::default() };
     client
-        .retries.change(Length::Short, || client.lance.deregister_table(request.clone()), || is_gone(catalog, name))
+        .retries
+        .change(Length::Short, || client.lance.deregister_table(request.clone()), || is_gone(catalog, name))
         .await
 }
 
@@ -80,7 +81,10 @@ pub(super) async fn deregister(catalog: &(impl Catalog + ?Sized), name: &Name) -
 pub(super) async fn purge_entry(catalog: &(impl Catalog + ?Sized), name: &Name) -> Result<()> {
     let (client, id) = (catalog.client()?, Some(catalog.site().id(&name.parts)));
     let request = DropTableRequest { id, ..Default::default() };
-    client.retries.change(Length::Long, || client.lance.drop_table(request.clone()), || is_gone(catalog, name)).await
+    client
+        .retries
+        .change(Length::Long, || client.lance.drop_table(request.clone()), || is_gone(catalog, name))
+        .await
 }
 
 /// Refuses to delete a folder that is no table's, or that holds another table too.

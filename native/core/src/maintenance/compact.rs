@@ -34,7 +34,8 @@ fn segments_in_the_way(index: &Index, groups: &Groups, target_rows: u64) -> Vec<
             if gathered + rows > target_rows {
                 (gathered, previous) = (0, None);
             }
-            if let (Some(one), Some(other)) = (previous.and_then(|id| segment_of.get(&id)), segment_of.get(&size.id))
+            if let (Some(one), Some(other)) =
+                (previous.and_then(|id| segment_of.get(&id)), segment_of.get(&size.id))
                 && one != other
             {
                 spans.push(*one.min(other)..one.max(other) + 1);
@@ -66,9 +67,14 @@ async fn require_movable(index: &Index) -> Result<()> {
 }
 
 /// Gives warnings.
-pub async fn merge_segments_in_the_way(groups: &Groups, options: &CompactionOptions, port: &Port) -> Result<Vec<String>> {
+pub async fn merge_segments_in_the_way(
+    groups: &Groups,
+    options: &CompactionOptions,
+    port: &Port,
+) -> Result<Vec<String>> {
     let snapshot = &groups.snapshot;
-    let in_the_way = |index: &Index| segments_in_the_way(index, groups, options.target_rows_per_fragment as u64);
+    let in_the_way =
+        |index: &Index| segments_in_the_way(index, groups, options.target_rows_per_fragment as u64);
     let mut warnings = Vec::new();
     for index in Index::all(snapshot).await? {
         require_movable(&index).await?;
@@ -85,13 +91,19 @@ pub async fn merge_segments_in_the_way(groups: &Groups, options: &CompactionOpti
     Ok(warnings)
 }
 
-pub async fn compact_groups(groups: Groups, options: &CompactionOptions, port: &Port) -> Result<CompactionMetrics> {
+pub async fn compact_groups(
+    groups: Groups,
+    options: &CompactionOptions,
+    port: &Port,
+) -> Result<CompactionMetrics> {
     let (snapshot, mut tasks, mut partitions) = (&groups.snapshot, Vec::new(), Vec::new());
     let mut left = options.clone();
     for (partition, ids) in &groups.by_partition {
         for task in snapshot.plan_compaction(ids, &left).await?.compaction_tasks() {
-            left.max_source_fragments = left.max_source_fragments.map(|most| most.saturating_sub(task.task.fragments.len()));
-            let task = CompactTask { table: Some(snapshot.table.clone()), task: serde_json::to_string(&task)? };
+            left.max_source_fragments =
+                left.max_source_fragments.map(|most| most.saturating_sub(task.task.fragments.len()));
+            let task =
+                CompactTask { table: Some(snapshot.table.clone()), task: serde_json::to_string(&task)? };
             tasks.push(Task { request: request::Kind::Compact(task), affinity: 0 });
             partitions.push(partition);
         }

@@ -113,14 +113,21 @@ impl Optimize<'_> {
     }
 
     /// Splits the mixed fragments, and sorts if there is an order. The indexes are then built for the new ones.
-    async fn rearrange(&self, first: &Groups, options: &CompactionOptions) -> Result<(CompactionMetrics, Vec<String>)> {
+    async fn rearrange(
+        &self,
+        first: &Groups,
+        options: &CompactionOptions,
+    ) -> Result<(CompactionMetrics, Vec<String>)> {
         let snapshot = &first.snapshot;
         let sorted = first.by_partition.values().flatten().filter(|_| self.order.is_some());
         let moving: roaring::RoaringBitmap = first.mixed.iter().chain(sorted).collect();
         let mut indexes = Index::all(snapshot).await?;
-        indexes.retain(|index| index.coverage().iter().any(|(_, ids)| ids.iter().any(|id| moving.contains(*id))));
+        indexes.retain(|index| {
+            index.coverage().iter().any(|(_, ids)| ids.iter().any(|id| moving.contains(*id)))
+        });
         for index in &indexes {
-            let doing = format!("index '{}' could not be built for the moved rows, so drop it first", index.name);
+            let doing =
+                format!("index '{}' could not be built for the moved rows, so drop it first", index.name);
             Definition::of(index).await.map_err(|error| error.context(doing))?;
         }
         let (mut metrics, mut warnings, port) = (CompactionMetrics::default(), Vec::new(), self.port);
@@ -138,21 +145,38 @@ impl Optimize<'_> {
         }
         for Index { name, .. } in indexes {
             let latest = Snapshot::latest(&snapshot.table).await?;
-            let refreshed = Box::pin(index::refresh(&latest, &name, Options::default(), self.settings, port)).await;
-            let doing = format!("the rows have moved, but index '{name}' does not cover them; run REFRESH INDEX");
+            let refreshed =
+                Box::pin(index::refresh(&latest, &name, Options::default(), self.settings, port)).await;
+            let doing =
+                format!("the rows have moved, but index '{name}' does not cover them; run REFRESH INDEX");
             warnings.extend(refreshed.map_err(|error| error.context(doing))?.1.warnings);
         }
         Ok((metrics, warnings))
     }
 
-    pub async fn run(&self, snapshot: &Arc<Snapshot>, options: Options) -> Result<(CompactionMetrics, Vec<String>)> {
-        if !scan::searches_of(&ScanSpec { filters: self.condition.to_vec(), ..ScanSpec::default() }).is_empty() {
-            return Err(Error::unsupported("the WHERE of OPTIMIZE cannot search; compare columns with constants"));
+    pub async fn run(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        options: Options,
+    ) -> Result<(CompactionMetrics, Vec<String>)> {
+        if !scan::searches_of(&ScanSpec { filters: self.condition.to_vec(), ..ScanSpec::default() })
+            .is_empty()
+        {
+            return Err(Error::unsupported(
+                "the WHERE of OPTIMIZE cannot search; compare columns with constants",
+            ));
         }
         if let Some(order) = self.order {
             order.columns(snapshot)?;
             options.refuse(
-                &["materialize_deletions", "materialize_deletions_threshold", "defer_index_remap", "max_source_fragments", "num_threads", "batch_size"],
+                &[
+                    "materialize_deletions",
+                    "materialize_deletions_threshold",
+                    "defer_index_remap",
+                    "max_source_fragments",
+                    "num_threads",
+                    "batch_size",
+                ],
                 "an order rewrites every fragment that WHERE takes, so leave it out",
             )?;
         }

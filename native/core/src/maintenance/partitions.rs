@@ -32,7 +32,9 @@ fn text_of(term: &Term, value: &Value) -> Result<Option<String>> {
     let (layout, mut zone) = (term.layout()?, "");
     let values = match (&value.kind, &layout) {
         (None, _) => return Ok(None),
-        (Some(Kind::Integer(number)), DataType::Int64) => return Ok(Some(term.transform.show(*number).to_string())),
+        (Some(Kind::Integer(number)), DataType::Int64) => {
+            return Ok(Some(term.transform.show(*number).to_string()));
+        }
         (Some(Kind::Binary(bytes)), _) => return Ok(Some(String::from_utf8_lossy(bytes).into_owned())),
         (_, DataType::Timestamp(unit, Some(_))) => {
             zone = "Z";
@@ -45,7 +47,12 @@ fn text_of(term: &Term, value: &Value) -> Result<Option<String>> {
 
 /// The text that `text_of` gives for the value that was typed.
 fn canonical(term: &Term, typed: &str) -> Result<String> {
-    let unfit = |form: &str| Error::invalid(format!("'{typed}' is no value of the partition column {}; write {form}", name_of(term)));
+    let unfit = |form: &str| {
+        Error::invalid(format!(
+            "'{typed}' is no value of the partition column {}; write {form}",
+            name_of(term)
+        ))
+    };
     let value = match term.layout()? {
         DataType::Utf8 | DataType::Binary => return Ok(typed.to_string()),
         _ if term.transform != Transform::Identity => return Ok(typed.trim().to_string()),
@@ -56,7 +63,8 @@ fn canonical(term: &Term, typed: &str) -> Result<String> {
         }
         layout => {
             let text: ArrayRef = Arc::new(StringArray::from(vec![typed.trim()]));
-            let parsed = cast_with_options(&text, &layout, &CastOptions { safe: false, ..Default::default() });
+            let parsed =
+                cast_with_options(&text, &layout, &CastOptions { safe: false, ..Default::default() });
             value_at(&parsed.map_err(|_| unfit("it as SHOW PARTITIONS does"))?, 0)?
         }
     };
@@ -66,7 +74,9 @@ fn canonical(term: &Term, typed: &str) -> Result<String> {
 /// As in the folder names of Hive's partitions.
 fn escaped(text: &str) -> String {
     let is_special = |letter: char| letter.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(letter);
-    text.chars().map(|letter| if is_special(letter) { format!("%{:02X}", letter as u8) } else { letter.into() }).collect()
+    text.chars()
+        .map(|letter| if is_special(letter) { format!("%{:02X}", letter as u8) } else { letter.into() })
+        .collect()
 }
 
 /// The partitions with a live row, each with the text of its values.
@@ -98,7 +108,11 @@ impl<'a> Listing<'a> {
             })?;
             wanted.push((index, typed.as_ref().map(|typed| canonical(&self.0[index], typed)).transpose()?));
         }
-        Ok(self.1.iter().filter(|(_, texts)| wanted.iter().all(|(index, text)| texts[*index] == *text)).collect())
+        Ok(self
+            .1
+            .iter()
+            .filter(|(_, texts)| wanted.iter().all(|(index, text)| texts[*index] == *text))
+            .collect())
     }
 }
 
@@ -121,9 +135,12 @@ pub async fn remove(snapshot: &Arc<Snapshot>, name: &Name, specs: &[Spec], if_ex
     for spec in specs {
         let found = listing.matching(spec)?;
         if found.is_empty() && !if_exists {
-            let pairs = spec.iter().map(|(name, text)| format!("{name} = {}", text.as_deref().unwrap_or("NULL")));
+            let pairs =
+                spec.iter().map(|(name, text)| format!("{name} = {}", text.as_deref().unwrap_or("NULL")));
             let pairs = pairs.collect::<Vec<_>>().join(", ");
-            return Err(Error::invalid(format!("the table has no partition with {pairs}; SHOW PARTITIONS lists them")));
+            return Err(Error::invalid(format!(
+                "the table has no partition with {pairs}; SHOW PARTITIONS lists them"
+            )));
         }
         written.partitions.extend(found.into_iter().map(|(partition, _)| partition.0.clone()));
     }

@@ -65,9 +65,11 @@ impl Proved {
                 zones.push(Zones::of(snapshot, &term.column).await?);
             }
             for size in &snapshot.fragments {
-                let values = terms.iter().zip(&zones).map(|(term, zones)| only_value(term, zones.get(size.id)?));
+                let values =
+                    terms.iter().zip(&zones).map(|(term, zones)| only_value(term, zones.get(size.id)?));
                 if !known.contains_key(&size.id) {
-                    known.extend(values.collect::<Option<_>>().map(|values| (size.id, Partition::of(values))));
+                    known
+                        .extend(values.collect::<Option<_>>().map(|values| (size.id, Partition::of(values))));
                 }
             }
         }

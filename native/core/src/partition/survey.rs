@@ -28,16 +28,23 @@ async fn live(fetcher: &Fetcher, fragment: u32) -> Result<RoaringBitmap> {
 
 impl Proved {
     /// The live rows of a fragment, by partition.
-    pub async fn rows(&self, snapshot: &Arc<Snapshot>, id: u32) -> Result<BTreeMap<Partition, RoaringBitmap>> {
+    pub async fn rows(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        id: u32,
+    ) -> Result<BTreeMap<Partition, RoaringBitmap>> {
         let (fetcher, scheme) = (fetcher(snapshot), &snapshot.scheme);
         let live = live(&fetcher, id).await?;
-        if let Some(partition) = self.partition(id).cloned().or_else(|| scheme.is_empty().then(Partition::default)) {
+        if let Some(partition) =
+            self.partition(id).cloned().or_else(|| scheme.is_empty().then(Partition::default))
+        {
             return Ok((!live.is_empty()).then_some((partition, live)).into_iter().collect());
         }
         let roots: Vec<_> = scheme.terms.iter().map(|term| term.column.root.clone()).collect();
         let (mut batches, mut found) = (fetcher.fetch(&roots, vec![(id, live)]).await?, BTreeMap::new());
         while let Some(batch) = batches.try_next().await? {
-            let columns = scheme.terms.iter().zip(&batch.columns).map(|(term, root)| term.column.values(root));
+            let columns =
+                scheme.terms.iter().zip(&batch.columns).map(|(term, root)| term.column.values(root));
             for (partition, rows) in scheme.split(&columns.collect::<Result<Vec<_>>>()?)? {
                 let own: &mut RoaringBitmap = found.entry(partition).or_default();
                 own.extend(rows.into_iter().map(|row| batch.addresses[row as usize] as u32));

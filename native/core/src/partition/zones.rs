@@ -37,12 +37,16 @@ impl Zones {
         let (layout, mut segments) = (&layout(&column.leaf)?, trusted_segments(snapshot).await?);
         segments.retain(|own| own.keyed_field() == Some(id) && Method::of(own) == Some(Method::ZoneMap));
         // The stored values answer for a segment that cannot be read.
-        let reads = segments.iter().map(|own| async move { Ok(snapshot.bounds(own, layout).await.unwrap_or_default()) });
+        let reads = segments
+            .iter()
+            .map(|own| async move { Ok(snapshot.bounds(own, layout).await.unwrap_or_default()) });
         let mut zones = HashMap::new();
         for (segment, mut bounds) in segments.iter().zip(overlapped(reads.collect()).await?) {
             for id in covered(snapshot, segment) {
                 let (rows, is_plain) = (snapshot.size(id)?.rows, snapshot.fragment(id)?.overlays.is_empty());
-                zones.extend(bounds.remove_entry(&id).filter(|(_, own)| is_plain && own.rows == u64::from(rows)));
+                zones.extend(
+                    bounds.remove_entry(&id).filter(|(_, own)| is_plain && own.rows == u64::from(rows)),
+                );
             }
         }
         Ok(Self(zones))

@@ -66,7 +66,8 @@ fn partitions(program: &Program) -> Option<String> {
     let (proved, candidates) = (program.proved.as_ref()?, program.candidates());
     let numbers: Vec<_> = candidates.iter().filter_map(|size| proved.number(size.id)).collect();
     let (read, unproved) = (numbers.iter().collect::<BTreeSet<_>>().len(), candidates.len() - numbers.len());
-    let others = if unproved > 0 { format!(" (and fragments of no known one: {unproved})") } else { String::new() };
+    let others =
+        if unproved > 0 { format!(" (and fragments of no known one: {unproved})") } else { String::new() };
     Some(format!("partitions: {read} of {}{others}", proved.partitions.len()))
 }
 
@@ -91,7 +92,8 @@ pub async fn describe(scan: &Scan<'_>, parts: usize, delegate: Option<&str>) -> 
         (_, true) => {
             let Work { parts, route } = collector.work(program).await?;
             if spec.count && !super::only_counts(spec) {
-                let read: BTreeSet<_> = parts.iter().flat_map(|part| &part.slices).map(|own| own.fragment).collect();
+                let read: BTreeSet<_> =
+                    parts.iter().flat_map(|part| &part.slices).map(|own| own.fragment).collect();
                 facts.push(format!("fragments to read: {}", read.len()));
             }
             match route == Route::Driver || parts.is_empty() {

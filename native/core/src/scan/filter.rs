@@ -182,7 +182,9 @@ impl Evaluator<'_> {
                 (Filter::Scalar(scalar), _) => {
                     let fragment = self.search.slice.fragment;
                     match scalar.verdict(self.program, fragment, wanted) {
-                        None if !self.optimistic => Box::pin(scalar.rows(self.program, fragment, wanted, within)).await,
+                        None if !self.optimistic => {
+                            Box::pin(scalar.rows(self.program, fragment, wanted, within)).await
+                        }
                         verdict => Ok(if verdict == Some(false) { nothing() } else { within.clone() }),
                     }
                 }

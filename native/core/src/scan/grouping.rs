@@ -16,7 +16,8 @@ use crate::table::partitioning::{Partition, Transform};
 pub fn grouped(spec: &ScanSpec, program: &Program, selectivity: f64) -> Result<Option<ScanPlan>> {
     let is_plain = spec.takes_partitioned_parts && !spec.count && spec.limit.or(spec.offset).is_none();
     let Some(proved) = program.proved.as_ref().filter(|_| is_plain) else { return Ok(None) };
-    let (mut terms, mut fewest): (Vec<_>, _) = (program.fetcher.snapshot.scheme.terms.iter().enumerate().collect(), 1);
+    let (mut terms, mut fewest): (Vec<_>, _) =
+        (program.fetcher.snapshot.scheme.terms.iter().enumerate().collect(), 1);
     terms.retain(|(_, term)| {
         matches!(&term.column.path[..], [name] if spec.columns.iter().any(|column| column.name == *name))
     });
@@ -30,7 +31,9 @@ pub fn grouped(spec: &ScanSpec, program: &Program, selectivity: f64) -> Result<O
     }
     let mut groups = BTreeMap::<Partition, Vec<_>>::new();
     for size in program.candidates() {
-        let Some(partition) = proved.partition(size.id).filter(|_| !terms.is_empty()) else { return Ok(None) };
+        let Some(partition) = proved.partition(size.id).filter(|_| !terms.is_empty()) else {
+            return Ok(None);
+        };
         let values = partition.values()?;
         let key = Partition::of(terms.iter().map(|(index, _)| values[*index].clone()).collect());
         groups.entry(key).or_default().push(size);
@@ -46,7 +49,11 @@ pub fn grouped(spec: &ScanSpec, program: &Program, selectivity: f64) -> Result<O
     for (_, term) in terms {
         plan.partitioning.push(term.message());
         let is_bucket = term.transform != Transform::Identity;
-        plan.key_fields.push(if is_bucket { Field::new("bucket", Kind::Int) } else { term.column.leaf.clone() });
+        plan.key_fields.push(if is_bucket {
+            Field::new("bucket", Kind::Int)
+        } else {
+            term.column.leaf.clone()
+        });
     }
     Ok(Some(plan))
 }

@@ -5,7 +5,8 @@ use super::program::{Measure, Output};
 use crate::base::memory::with_room;
 use crate::base::port::{Port, Route, Task};
 use crate::proto::{
-    ExpandSearch, LocalStatistics, Predicate, Prepared, ReadScan, ScanPart, ScanSpec, predicate, reply, request,
+    ExpandSearch, LocalStatistics, Predicate, Prepared, ReadScan, ScanPart, ScanSpec, predicate, reply,
+    request,
 };
 use crate::{Result, replies};
 
@@ -29,7 +30,10 @@ impl Job<'_> {
     }
 
     pub async fn run(&self, step: &str, work: Work) -> Result<Vec<Vec<u8>>> {
-        replies!(Opaque, self.scan.run(work, self.prepared, self.port, step, request::Kind::CollectPart).await?)
+        replies!(
+            Opaque,
+            self.scan.run(work, self.prepared, self.port, step, request::Kind::CollectPart).await?
+        )
     }
 }
 

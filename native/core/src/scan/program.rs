@@ -93,7 +93,17 @@ impl Draft {
         }
         let fetcher = Fetcher { snapshot, metrics: metrics.clone(), batch_rows: options.batch_rows };
         let searcher = Searcher::new(searches, fetcher.clone()).await?;
-        Ok(Program { fetcher, searcher, nearest, filter, outputs, options, proved, truths, slices: Vec::new() })
+        Ok(Program {
+            fetcher,
+            searcher,
+            nearest,
+            filter,
+            outputs,
+            options,
+            proved,
+            truths,
+            slices: Vec::new(),
+        })
     }
 }
 

@@ -39,7 +39,9 @@ impl Truths {
 
     /// AND takes the lesser of two truths in the order of `TRUTHS`, and OR the greater.
     fn joined(self, other: Self, pick: fn(u8, u8) -> u8) -> Self {
-        let pairs = self.each().flat_map(|one| other.each().map(move |two| pick(Self::only(one).0, Self::only(two).0)));
+        let pairs = self
+            .each()
+            .flat_map(|one| other.each().map(move |two| pick(Self::only(one).0, Self::only(two).0)));
         Self(pairs.fold(0, |set, truth| set | truth))
     }
 

@@ -204,7 +204,8 @@ pub async fn matching_addresses(
     let spec = ScanSpec { table: Some(table.clone()), filters, ..ScanSpec::default() };
     let mut program = Scan::open(&spec, &Arc::default()).await?.program;
     let candidates = fragments.iter().filter(|id| program.verdict(**id) != Some(false));
-    let whole = |id: &u32| Ok(Slice { fragment: *id, start: 0, end: program.fetcher.snapshot.size(*id)?.rows });
+    let whole =
+        |id: &u32| Ok(Slice { fragment: *id, start: 0, end: program.fetcher.snapshot.size(*id)?.rows });
     program.slices = candidates.map(whole).collect::<Result<_>>()?;
     let mut bitmaps = Vec::new();
     for slice in &program.slices {

@@ -119,7 +119,8 @@ impl Scalar {
     async fn propose(&self, program: &Program) -> Result<Option<(RoaringBitmap, RowAddrTreeMap)>> {
         let Some(lookup) = self.lookup(program).await? else { return Ok(None) };
         let fragments = program.slices.iter().map(|slice| slice.fragment);
-        let undecided: RoaringBitmap = fragments.filter(|id| self.verdict(program, *id, true).is_none()).collect();
+        let undecided: RoaringBitmap =
+            fragments.filter(|id| self.verdict(program, *id, true).is_none()).collect();
         let covered = lookup.covered & undecided;
         if covered.is_empty() {
             return Ok(None);

@@ -21,8 +21,11 @@ pub fn recognise(text: &str) -> Option<Statement> {
         Ok(parsed) => {
             let view =
                 if let Action::Backfill { view, .. } = &parsed.action { view.clone() } else { Vec::new() };
-            let condition =
-                if let Action::Optimize { condition, .. } = &parsed.action { condition.clone() } else { None };
+            let condition = if let Action::Optimize { condition, .. } = &parsed.action {
+                condition.clone()
+            } else {
+                None
+            };
             Statement { table, output: output::columns(&parsed.action), error: None, view, condition }
         }
         Err(error) => Statement { table, error: Some(error), ..Statement::default() },
@@ -70,11 +73,13 @@ pub async fn run(request: RunStatement, port: &Port) -> Result<Rows> {
         Action::ShowIndexes => index::show(&snapshot).await?,
         Action::ShowPartitions(ref spec) => partitions::show(&snapshot, spec).await?,
         Action::DropPartitions { ref specs, if_exists } => {
-            Box::pin(partitions::remove(&snapshot, required(request.table.as_ref())?, specs, if_exists)).await?;
+            Box::pin(partitions::remove(&snapshot, required(request.table.as_ref())?, specs, if_exists))
+                .await?;
             Vec::new()
         }
         Action::Optimize { ref order, .. } => {
-            let optimize = Optimize { condition: &request.condition, order: order.as_ref(), settings: &settings, port };
+            let optimize =
+                Optimize { condition: &request.condition, order: order.as_ref(), settings: &settings, port };
             let done;
             (done, warnings) = Box::pin(optimize.run(&snapshot, options("OPTIMIZE")?)).await?;
             vec![row![done.fragments_removed, done.fragments_added, done.files_removed, done.files_added]]

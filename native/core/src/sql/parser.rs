@@ -47,7 +47,10 @@ pub fn parse(text: &str) -> Option<(Vec<String>, Parsed<Statement>)> {
         (table(tokens)?, optimize(tokens))
     } else if tokens.eat("SHOW PARTITIONS") {
         let table = table(tokens)?;
-        (table, if tokens.sees("PARTITION") { spec(tokens) } else { Ok(Vec::new()) }.map(Action::ShowPartitions))
+        (
+            table,
+            if tokens.sees("PARTITION") { spec(tokens) } else { Ok(Vec::new()) }.map(Action::ShowPartitions),
+        )
     } else if tokens.eat("TRUNCATE TABLE") {
         let table = table(tokens).filter(|_| tokens.sees("PARTITION"))?;
         (table, spec(tokens).map(|spec| Action::DropPartitions { specs: vec![spec], if_exists: true }))
@@ -85,7 +88,8 @@ fn optimize(tokens: &mut Tokens) -> Parsed<Action> {
     let key = |tokens: &mut Tokens| {
         let column = Some(ColumnPath { names: tokens.dotted("a column")? });
         let descending = !interleaved && !tokens.eat("ASC") && tokens.eat("DESC");
-        let nulls_first = interleaved || tokens.eat("NULLS FIRST") || !tokens.eat("NULLS LAST") && !descending;
+        let nulls_first =
+            interleaved || tokens.eat("NULLS FIRST") || !tokens.eat("NULLS LAST") && !descending;
         Ok(SortKey { column, descending, nulls_first })
     };
     let is_bracketed = tokens.eat_sign(Token::LParen);

@@ -34,7 +34,8 @@ impl Snapshot {
         for fragment in fragments {
             let own = required(addresses.split_off(..required(fragment.physical_rows)?))?;
             let column = |which: usize| -> Result<Vec<u64>> {
-                let of = |address: &u64| old[&fragment_of(*address)][which].get(*address as u32 as usize).copied();
+                let of =
+                    |address: &u64| old[&fragment_of(*address)][which].get(*address as u32 as usize).copied();
                 required(own.iter().map(of).collect())
             };
             let lineage = RowLineage {

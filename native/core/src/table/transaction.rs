@@ -217,7 +217,8 @@ impl Transaction {
             let before = previous.segments().await?;
             for segment in indexes.iter_mut().flatten() {
                 let own = before.iter().find(|old| old.uuid == segment.uuid);
-                segment.fragment_bitmap = own.map_or(Some(Default::default()), |old| old.fragment_bitmap.clone());
+                segment.fragment_bitmap =
+                    own.map_or(Some(Default::default()), |old| old.fragment_bitmap.clone());
             }
         }
         if let (Some(carry), Some(previous)) = (self.indexes, previous) {

@@ -111,7 +111,9 @@ fn key_capacity(data_type: &DataType) -> Option<usize> {
 
 /// The type in which a stored column's values are moved about whole: without dictionaries, and a blob as its bytes.
 pub fn portable_type(field: &ArrowField) -> Result<DataType> {
-    match super::is_blob(field) || contains(field.data_type(), |part| matches!(part, DataType::Dictionary(..))) {
+    match super::is_blob(field)
+        || contains(field.data_type(), |part| matches!(part, DataType::Dictionary(..)))
+    {
         true => super::layout(&super::sql_field(field)),
         false => Ok(field.data_type().clone()),
     }

@@ -41,7 +41,8 @@ impl<'a> Records<'a> {
     /// Adds the inserted and updated rows to a buffer.
     pub fn encode(&self, buffer: &mut Vec<u8>) {
         let inserted = self.inserted.iter().map(|row| (0u32, row, &0));
-        let updated = self.updated.iter().zip(&self.updated_addresses).map(|(row, address)| (1, row, address));
+        let updated =
+            self.updated.iter().zip(&self.updated_addresses).map(|(row, address)| (1, row, address));
         for (change, row, address) in inserted.chain(updated) {
             buffer.extend([change, row.len() as u32].iter().flat_map(|number| number.to_le_bytes()));
             buffer.extend(address.to_le_bytes());

@@ -87,14 +87,19 @@ pub fn value_at(values: &ArrayRef, row: usize) -> Result<Value> {
         DataType::Boolean => Kind::Boolean(values.as_boolean().value(row)),
         DataType::Utf8 => Kind::Binary(values.as_string::<i32>().value(row).into()),
         DataType::Binary => Kind::Binary(values.as_binary::<i32>().value(row).into()),
-        DataType::Decimal128(..) => Kind::Decimal(values.as_primitive::<Decimal128Type>().value(row).to_string()),
-        _ => Kind::Integer(cast(&values.slice(row, 1), &DataType::Int64)?.as_primitive::<Int64Type>().value(0)),
+        DataType::Decimal128(..) => {
+            Kind::Decimal(values.as_primitive::<Decimal128Type>().value(row).to_string())
+        }
+        _ => {
+            Kind::Integer(cast(&values.slice(row, 1), &DataType::Int64)?.as_primitive::<Int64Type>().value(0))
+        }
     };
     Ok(Value { kind: Some(kind) })
 }
 
 /// The least or the greatest of values of a discrete type. NULL if there is none.
 pub fn extreme(values: &ArrayRef, greatest: bool) -> Result<Value> {
-    let first = sort_to_indices(values, Some(SortOptions { descending: greatest, nulls_first: false }), Some(1))?;
+    let first =
+        sort_to_indices(values, Some(SortOptions { descending: greatest, nulls_first: false }), Some(1))?;
     first.values().first().map_or(Ok(Value::default()), |row| value_at(values, *row as usize))
 }

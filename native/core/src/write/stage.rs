@@ -35,7 +35,10 @@ fn same_columns(snapshot: &Snapshot, fields: &[Field]) -> bool {
 /// What the statement or its options ask for, of a table with these columns.
 fn asked_scheme(request: &StageTable, fields: &[Field]) -> Result<Scheme> {
     let options = WriteOptions::parse(required(request.name.as_ref())?)?;
-    Scheme::new(fields, if request.partitioning.is_empty() { &options.partitioning } else { &request.partitioning })
+    Scheme::new(
+        fields,
+        if request.partitioning.is_empty() { &options.partitioning } else { &request.partitioning },
+    )
 }
 
 /// Whether the table is partitioned as asked, or nothing is asked.
@@ -66,7 +69,8 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
     let keeps_columns = same_columns(&snapshot, &request.fields);
     let keeps_scheme = keeps_scheme(&request, &snapshot);
     // Spark's setting concerns only a write with partitions.
-    let has_partitions = !snapshot.scheme.is_empty() || !keeps_scheme || snapshot.scheme.require_known().is_err();
+    let has_partitions =
+        !snapshot.scheme.is_empty() || !keeps_scheme || snapshot.scheme.require_known().is_err();
     let is_dynamic = request.mode() == Overwrite
         && has_partitions
         && options.only_written_partitions.unwrap_or(request.overwrites_dynamically);
@@ -94,7 +98,10 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
         Overwrite if keeps_columns && keeps_scheme && has_format(&snapshot, options.layout.file_format) => {
             return into_existing(&snapshot, name, Mode::Truncate);
         }
-        _ if is_dynamic || options.only_written_partitions == Some(true) || options.overwrite_schema == Some(false) && !keeps_columns => {
+        _ if is_dynamic
+            || options.only_written_partitions == Some(true)
+            || options.overwrite_schema == Some(false) && !keeps_columns =>
+        {
             return Err(Error::invalid(
                 "this write replaces the table and its columns; leave out 'overwriteSchema' and 'partitionOverwriteMode', or use insertInto",
             ));
@@ -185,7 +192,8 @@ async fn with_new_schema(request: &StageTable, replaced: Option<&Snapshot>) -> R
     lance_core::datatypes::Schema::try_from(&schema)?.validate()?;
     let plan = outline(name, if replaced.is_some() { Mode::Replace } else { Mode::Create }, &schema)?;
     // A table that is only registered need not list its columns, so `require_as_declared` checks its terms.
-    let scheme = if plan.fields.is_empty() { Scheme::default() } else { asked_scheme(request, &plan.fields)? };
+    let scheme =
+        if plan.fields.is_empty() { Scheme::default() } else { asked_scheme(request, &plan.fields)? };
     Ok(WritePlan {
         partitioning: scheme.messages(),
         properties,

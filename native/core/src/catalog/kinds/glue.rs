@@ -22,7 +22,8 @@ use crate::base::options::Options;
 use crate::catalog::Catalog;
 use crate::catalog::metastore::http::{Http, Renewed, items, member, pairs, text};
 use crate::catalog::metastore::{
-    Answer, COMMENT, Common, Entry, LOCATION, Metastore, Page, Pairs, connected, hive_location, hive_marks, is_marked, trimmed,
+    Answer, COMMENT, Common, Entry, LOCATION, Metastore, Page, Pairs, connected, hive_location, hive_marks,
+    is_marked, trimmed,
 };
 use crate::catalog::site::Site;
 use crate::{Error, Result};
@@ -53,11 +54,12 @@ struct Glue {
 }
 
 pub fn take(options: &mut Options) -> Result<Connect> {
-    let keys = match ["access_key_id", "secret_access_key", "session_token"].map(|name| trimmed(options, name)) {
-        [Some(id), Some(secret), token] => Some(Credentials::new(id, secret, token, None, "options")),
-        [None, None, None] => None,
-        _ => return Err(options.error("give both access_key_id and secret_access_key, or neither")),
-    };
+    let keys =
+        match ["access_key_id", "secret_access_key", "session_token"].map(|name| trimmed(options, name)) {
+            [Some(id), Some(secret), token] => Some(Credentials::new(id, secret, token, None, "options")),
+            [None, None, None] => None,
+            _ => return Err(options.error("give both access_key_id and secret_access_key, or neither")),
+        };
     let role = Role {
         arn: trimmed(options, "assume_role_arn"),
         region: trimmed(options, "assume_role_region"),
@@ -65,10 +67,14 @@ pub fn take(options: &mut Options) -> Result<Connect> {
         session_name: trimmed(options, "assume_role_session_name"),
         seconds: options.number("assume_role_timeout_sec", 900..=43_200)?,
     };
-    if role.arn.is_none() && ([&role.region, &role.external_id, &role.session_name].iter().any(|own| own.is_some()) || role.seconds.is_some()) {
+    if role.arn.is_none()
+        && ([&role.region, &role.external_id, &role.session_name].iter().any(|own| own.is_some())
+            || role.seconds.is_some())
+    {
         return Err(options.error("the options of a role need assume_role_arn"));
     }
-    let [region, endpoint, catalog_id] = ["region", "endpoint", "catalog_id"].map(|name| trimmed(options, name));
+    let [region, endpoint, catalog_id] =
+        ["region", "endpoint", "catalog_id"].map(|name| trimmed(options, name));
     let asked = Asked { common: Common::take(options)?, region, endpoint, catalog_id, keys, role };
     Ok(Box::new(move |site, _| connect(site, asked).boxed()))
 }
@@ -77,12 +83,17 @@ async fn connect(site: Site, asked: Asked) -> Result<Arc<dyn Catalog>> {
     let Asked { common, region, endpoint, catalog_id, keys, role } = asked;
     let loader = aws_config::defaults(BehaviorVersion::latest());
     let loader = region.into_iter().fold(loader, |loader, region| loader.region(Region::new(region)));
-    let aws = Box::pin(keys.into_iter().fold(loader, |loader, keys| loader.credentials_provider(keys)).load()).await;
+    let aws =
+        Box::pin(keys.into_iter().fold(loader, |loader, keys| loader.credentials_provider(keys)).load())
+            .await;
     let region = aws.region().ok_or_else(|| Error::invalid("set its option 'region'"))?.to_string();
     let mut provider = required(aws.credentials_provider())?;
     if let Some(arn) = role.arn {
-        let assume = AssumeRoleProvider::builder(arn).configure(&aws).session_name(role.session_name.unwrap_or("lancet".into()));
-        let assume = role.region.into_iter().fold(assume, |assume, region| assume.region(Region::new(region)));
+        let assume = AssumeRoleProvider::builder(arn)
+            .configure(&aws)
+            .session_name(role.session_name.unwrap_or("lancet".into()));
+        let assume =
+            role.region.into_iter().fold(assume, |assume, region| assume.region(Region::new(region)));
         let assume = role.external_id.into_iter().fold(assume, |assume, id| assume.external_id(id));
         let assume = assume.session_length(Duration::from_secs(role.seconds.unwrap_or(3600)));
         provider = SharedCredentialsProvider::new(Box::pin(assume.build()).await);
@@ -114,11 +125,26 @@ impl Glue {
         let (body, url, target) = (body.to_string(), self.http.url(&[]), format!("AWSGlue.{operation}"));
         let headers = [("content-type", "application/x-amz-json-1.1"), ("x-amz-target", target.as_str())];
         let signing = v4::SigningParams::builder().identity(&identity).region(&self.region).name("glue");
-        let signing = signing.time(SystemTime::now()).settings(SigningSettings::default()).build().map_err(unauthenticated)?;
-        let unsigned = SignableRequest::new("POST", url.as_str(), headers.into_iter(), SignableBody::Bytes(body.as_bytes()));
-        let (signature, _) = unsigned.and_then(|request| sign(request, &signing.into())).map_err(unauthenticated)?.into_parts();
+        let signing = signing
+            .time(SystemTime::now())
+            .settings(SigningSettings::default())
+            .build()
+            .map_err(unauthenticated)?;
+        let unsigned = SignableRequest::new(
+            "POST",
+            url.as_str(),
+            headers.into_iter(),
+            SignableBody::Bytes(body.as_bytes()),
+        );
+        let (signature, _) = unsigned
+            .and_then(|request| sign(request, &signing.into()))
+            .map_err(unauthenticated)?
+            .into_parts();
         let request = self.http.request(Method::POST, &[]).body(body.clone());
-        let request = signature.headers().chain(headers).fold(request, |request, (name, value)| request.header(name, value));
+        let request = signature
+            .headers()
+            .chain(headers)
+            .fold(request, |request, (name, value)| request.header(name, value));
         self.http.send(request).await
     }
 }
@@ -139,13 +165,17 @@ impl Metastore for Glue {
 
     async fn namespaces(&self, _: &[String], token: Option<String>) -> Answer<Page<String>> {
         let page = self.call("GetDatabases", json!({"NextToken": token})).await?;
-        Ok((items(member(&page, "DatabaseList")?).filter_map(|own| text(&own["Name"])).collect(), text(&page["NextToken"])))
+        Ok((
+            items(member(&page, "DatabaseList")?).filter_map(|own| text(&own["Name"])).collect(),
+            text(&page["NextToken"]),
+        ))
     }
 
     async fn namespace(&self, id: &[String]) -> Answer<Pairs> {
         let reply = self.call("GetDatabase", json!({"Name": database(id)})).await?;
         let found = member(&reply, "Database")?;
-        let own = [(COMMENT, "Description"), (LOCATION, "LocationUri")].map(|(name, key)| Some((name.into(), text(&found[key])?)));
+        let own = [(COMMENT, "Description"), (LOCATION, "LocationUri")]
+            .map(|(name, key)| Some((name.into(), text(&found[key])?)));
         Ok(pairs(&found["Parameters"]).into_iter().chain(own.into_iter().flatten()).collect())
     }
 
@@ -162,17 +192,25 @@ impl Metastore for Glue {
         self.call("DeleteDatabase", json!({"Name": database(id)})).await.map(drop)
     }
 
-    async fn tables(&self, namespace: &[String], token: Option<String>) -> Answer<Page<(String, Option<bool>)>> {
-        let page = self.call("GetTables", json!({"DatabaseName": database(namespace), "NextToken": token})).await?;
+    async fn tables(
+        &self,
+        namespace: &[String],
+        token: Option<String>,
+    ) -> Answer<Page<(String, Option<bool>)>> {
+        let page =
+            self.call("GetTables", json!({"DatabaseName": database(namespace), "NextToken": token})).await?;
         let one = |table: &Json| Some((text(&table["Name"])?, Some(is_marked(&pairs(&table["Parameters"])))));
         Ok((items(&page["TableList"]).filter_map(one).collect(), text(&page["NextToken"])))
     }
 
     async fn table(&self, namespace: &[String], name: &str) -> Answer<Entry> {
-        let reply = self.call("GetTable", json!({"DatabaseName": database(namespace), "Name": name.to_lowercase()})).await?;
+        let reply = self
+            .call("GetTable", json!({"DatabaseName": database(namespace), "Name": name.to_lowercase()}))
+            .await?;
         let table = member(&reply, "Table")?;
         let storage = &table["StorageDescriptor"];
-        let location = hive_location(storage["Location"].as_str(), &pairs(&storage["SerdeInfo"]["Parameters"]));
+        let location =
+            hive_location(storage["Location"].as_str(), &pairs(&storage["SerdeInfo"]["Parameters"]));
         Ok(Entry { is_lance: is_marked(&pairs(&table["Parameters"])), location, ..Entry::default() })
     }
 
@@ -183,10 +221,14 @@ impl Metastore for Glue {
             "Parameters": hive_marks(),
             "StorageDescriptor": {"Location": location, "Columns": [], "SerdeInfo": {"Parameters": {"path": location}}},
         });
-        self.call("CreateTable", json!({"DatabaseName": database(namespace), "TableInput": input})).await.map(drop)
+        self.call("CreateTable", json!({"DatabaseName": database(namespace), "TableInput": input}))
+            .await
+            .map(drop)
     }
 
     async fn drop_table(&self, namespace: &[String], name: &str) -> Answer<()> {
-        self.call("DeleteTable", json!({"DatabaseName": database(namespace), "Name": name.to_lowercase()})).await.map(drop)
+        self.call("DeleteTable", json!({"DatabaseName": database(namespace), "Name": name.to_lowercase()}))
+            .await
+            .map(drop)
     }
 }

@@ -16,7 +16,8 @@ use super::Connect;
 use crate::base::options::Options;
 use crate::catalog::metastore::thrift::{Struct, Value, call};
 use crate::catalog::metastore::{
-    Answer, COMMENT, Common, Entry, LOCATION, Metastore, Page, Pairs, connected, hive_location, hive_marks, is_marked, trimmed,
+    Answer, COMMENT, Common, Entry, LOCATION, Metastore, Page, Pairs, connected, hive_location, hive_marks,
+    is_marked, trimmed,
 };
 use crate::catalog::retries::{lost, refused};
 use crate::catalog::site::Site;
@@ -45,7 +46,9 @@ pub fn take_3(options: &mut Options) -> Result<Connect> {
 fn take(options: &mut Options, has_catalogs: bool) -> Result<Connect> {
     let (common, uris) = (Common::take(options)?, trimmed(options, "hadoop.hive.metastore.uris"));
     let uris = match (uris, trimmed(options, "uri")) {
-        (Some(_), Some(_)) => return Err(options.error("give 'uri' or 'hadoop.hive.metastore.uris', not both")),
+        (Some(_), Some(_)) => {
+            return Err(options.error("give 'uri' or 'hadoop.hive.metastore.uris', not both"));
+        }
         (one, other) => one.or(other),
     };
     let connections = Semaphore::new(options.number("client.pool-size", 1..=1000)?.unwrap_or(3));
@@ -53,7 +56,9 @@ fn take(options: &mut Options, has_catalogs: bool) -> Result<Connect> {
     let connect = move |site: Site| {
         let setting = |name: &str| site.catalog.hadoop.get(name).map(|value| value.trim());
         if uses_sasl.unwrap_or(setting("hive.metastore.sasl.enabled") == Some("true")) {
-            return Err(Error::unsupported("a metastore with Kerberos is reached through io.lancet.spark.LancetSessionCatalog"));
+            return Err(Error::unsupported(
+                "a metastore with Kerberos is reached through io.lancet.spark.LancetSessionCatalog",
+            ));
         }
         let uris = uris.as_deref().or(setting("hive.metastore.uris")).unwrap_or_default();
         let server = |uri: &str| {
@@ -79,33 +84,50 @@ fn fields() -> Struct {
 
 impl Hive {
     /// `exceptions` are what the method's own mean, by their field ids.
-    async fn call(&self, method: &'static str, arguments: Struct, exceptions: &[(i16, ErrorCode)]) -> Answer<Struct> {
+    async fn call(
+        &self,
+        method: &'static str,
+        arguments: Struct,
+        exceptions: &[(i16, ErrorCode)],
+    ) -> Answer<Struct> {
         let (_turn, servers) = (self.connections.acquire().await, self.servers.clone());
         let (connect_timeout, timeout) = (self.connect_timeout, self.timeout);
         let exchange = move || {
             let addresses = servers.iter().flat_map(|server| server.to_socket_addrs().into_iter().flatten());
-            let socket = addresses.into_iter().find_map(|address| TcpStream::connect_timeout(&address, connect_timeout).ok());
-            let socket = socket.ok_or_else(|| refused(format!("cannot connect to the metastore at {}:{}", servers[0].0, servers[0].1)))?;
+            let socket = addresses
+                .into_iter()
+                .find_map(|address| TcpStream::connect_timeout(&address, connect_timeout).ok());
+            let socket = socket.ok_or_else(|| {
+                refused(format!("cannot connect to the metastore at {}:{}", servers[0].0, servers[0].1))
+            })?;
             // The caller gives up first. This only frees the thread.
             socket.set_read_timeout(Some(2 * timeout)).and(socket.set_write_timeout(Some(2 * timeout)))?;
             let reply = || {
                 // The metastore makes a new entry's folder, which must belong to the user.
                 if method.starts_with("create") && !user().is_empty() {
-                    call(&socket, "set_ugi", fields().with(1, user().as_str()).with(2, Value::List(TType::List, TType::String, Vec::new())))?;
+                    call(
+                        &socket,
+                        "set_ugi",
+                        fields()
+                            .with(1, user().as_str())
+                            .with(2, Value::List(TType::List, TType::String, Vec::new())),
+                    )?;
                 }
                 call(&socket, method, arguments)
             };
             reply().map_err(|error| match error {
-                thrift::Error::Application(error) => {
-                    NamespaceError::Unsupported { message: format!("{}; check whether 'impl' should be hive2 or hive3", error.message) }.into()
+                thrift::Error::Application(error) => NamespaceError::Unsupported {
+                    message: format!("{}; check whether 'impl' should be hive2 or hive3", error.message),
                 }
+                .into(),
                 error => lost(format!("the metastore's {method}: {error:?}")),
             })
         };
         let reply = tokio::task::spawn_blocking(exchange).await.map_err(lost)??;
         let Some(id) = reply.0.keys().find(|id| **id != 0) else { return Ok(reply) };
         let message = format!("the metastore answered: {}", reply.child(*id).text(1).unwrap_or_default());
-        let code = exceptions.iter().find(|(own, _)| own == id).map_or(ErrorCode::InvalidInput, |(_, code)| *code);
+        let code =
+            exceptions.iter().find(|(own, _)| own == id).map_or(ErrorCode::InvalidInput, |(_, code)| *code);
         Err(NamespaceError::from_code(code.as_u32(), message).into())
     }
 
@@ -116,13 +138,19 @@ impl Hive {
 
     /// Sets a struct's fields for its database and its catalog.
     fn placed(&self, own: Struct, id: &[String], database: i16, catalog: i16) -> Struct {
-        id.iter().rev().zip([database, catalog]).fold(own, |own, (name, field)| own.with(field, name.as_str()))
+        id.iter()
+            .rev()
+            .zip([database, catalog])
+            .fold(own, |own, (name, field)| own.with(field, name.as_str()))
     }
 
     async fn raw_table(&self, namespace: &[String], name: &str) -> Answer<Struct> {
         let missing = &[(2, ErrorCode::TableNotFound)];
         if !self.has_catalogs {
-            return Ok(self.call("get_table", fields().with(1, self.database(namespace)).with(2, name), missing).await?.child(0));
+            return Ok(self
+                .call("get_table", fields().with(1, self.database(namespace)).with(2, name), missing)
+                .await?
+                .child(0));
         }
         // It shows a transactional table only to a client that says it can read one.
         let capabilities = fields().with(1, Value::List(TType::List, TType::I32, vec![Value::Int(2)]));
@@ -145,7 +173,10 @@ impl Metastore for Hive {
         let names = match (self.has_catalogs, parent) {
             (false, _) => self.call("get_all_databases", fields(), &[]).await?.texts(0),
             (true, []) => self.call("get_catalogs", fields(), &[]).await?.child(0).texts(1),
-            (true, [catalog, ..]) => self.call("get_databases", fields().with(1, format!("@{catalog}#").as_str()), &[]).await?.texts(0),
+            (true, [catalog, ..]) => self
+                .call("get_databases", fields().with(1, format!("@{catalog}#").as_str()), &[])
+                .await?
+                .texts(0),
         };
         Ok((names, None))
     }
@@ -156,8 +187,10 @@ impl Metastore for Hive {
             let request = fields().with(1, id.concat().as_str());
             return self.call("get_catalog", fields().with(1, request), missing).await.map(|_| Pairs::new());
         }
-        let database = self.call("get_database", fields().with(1, self.database(id)), missing).await?.child(0);
-        let own = [(COMMENT, 2), (LOCATION, 3), ("owner", 6)].map(|(name, id)| Some((name.into(), database.text(id)?.into())));
+        let database =
+            self.call("get_database", fields().with(1, self.database(id)), missing).await?.child(0);
+        let own = [(COMMENT, 2), (LOCATION, 3), ("owner", 6)]
+            .map(|(name, id)| Some((name.into(), database.text(id)?.into())));
         Ok(database.pairs(4).into_iter().chain(own.into_iter().flatten()).collect())
     }
 
@@ -167,25 +200,33 @@ impl Metastore for Hive {
             database.0.extend(properties.remove(name).map(|value| (field, value.as_str().into())));
         }
         let database = database.with(4, properties);
-        self.call("create_database", fields().with(1, database), &[(1, ErrorCode::NamespaceAlreadyExists)]).await.map(drop)
+        self.call("create_database", fields().with(1, database), &[(1, ErrorCode::NamespaceAlreadyExists)])
+            .await
+            .map(drop)
     }
 
     async fn drop_namespace(&self, id: &[String]) -> Answer<()> {
         // Neither its files nor its tables.
-        let arguments = fields().with(1, self.database(id)).with(2, Value::Bool(false)).with(3, Value::Bool(false));
+        let arguments =
+            fields().with(1, self.database(id)).with(2, Value::Bool(false)).with(3, Value::Bool(false));
         let exceptions = [(1, ErrorCode::NamespaceNotFound), (2, ErrorCode::NamespaceNotEmpty)];
         self.call("drop_database", arguments, &exceptions).await.map(drop)
     }
 
     async fn tables(&self, namespace: &[String], _: Option<String>) -> Answer<Page<(String, Option<bool>)>> {
-        let names = self.call("get_all_tables", fields().with(1, self.database(namespace)), &[]).await?.texts(0);
+        let names =
+            self.call("get_all_tables", fields().with(1, self.database(namespace)), &[]).await?.texts(0);
         Ok((names.into_iter().map(|name| (name, None)).collect(), None))
     }
 
     async fn table(&self, namespace: &[String], name: &str) -> Answer<Entry> {
         let table = self.raw_table(namespace, name).await?;
         let (storage, is_lance) = (table.child(7), is_marked(&table.pairs(9)));
-        Ok(Entry { is_lance, location: hive_location(storage.text(2), &storage.child(7).pairs(3)), ..Entry::default() })
+        Ok(Entry {
+            is_lance,
+            location: hive_location(storage.text(2), &storage.child(7).pairs(3)),
+            ..Entry::default()
+        })
     }
 
     /// The column and the formats are the placeholders that Spark gives a table that Hive cannot read.
@@ -202,19 +243,27 @@ impl Metastore for Hive {
             .with(6, Value::Int(-1))
             .with(7, serde)
             .with(10, Pairs::new());
-        let table = fields().with(1, name).with(3, user().as_str()).with(7, storage).with(8, structs(Vec::new()));
+        let table =
+            fields().with(1, name).with(3, user().as_str()).with(7, storage).with(8, structs(Vec::new()));
         let table = self.placed(table, namespace, 2, 17).with(9, hive_marks()).with(12, EXTERNAL_TABLE);
         let exceptions = [(1, ErrorCode::TableAlreadyExists), (4, ErrorCode::NamespaceNotFound)];
         self.call("create_table", fields().with(1, table), &exceptions).await.map(drop)
     }
 
     async fn drop_table(&self, namespace: &[String], name: &str) -> Answer<()> {
-        let keeping_files = fields().with(1, self.database(namespace)).with(2, name).with(3, Value::Bool(false));
+        let keeping_files =
+            fields().with(1, self.database(namespace)).with(2, name).with(3, Value::Bool(false));
         self.call("drop_table", keeping_files, &[(1, ErrorCode::TableNotFound)]).await.map(drop)
     }
 
     async fn rename_table(&self, (namespace, name): (&[String], &str), to: (&[String], &str)) -> Answer<()> {
-        let alter = |table: Struct| self.call("alter_table", fields().with(1, self.database(namespace)).with(2, name).with(3, table), &[]);
+        let alter = |table: Struct| {
+            self.call(
+                "alter_table",
+                fields().with(1, self.database(namespace)).with(2, name).with(3, table),
+                &[],
+            )
+        };
         let table = self.raw_table(namespace, name).await?;
         // Other clients leave an entry managed, and Hive would then move its files.
         let marks: Pairs = table.pairs(9).into_iter().chain([("EXTERNAL".into(), "TRUE".into())]).collect();

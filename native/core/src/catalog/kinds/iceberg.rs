@@ -20,11 +20,18 @@ struct Iceberg(Api);
 
 pub fn take(options: &mut Options) -> Result<Connect> {
     let (common, login) = (Common::take(options)?, Login::take(options, "catalog")?);
-    Ok(Box::new(move |site, _| ready(Api::new(login, &common).map(|api| connected(site, Iceberg(api), common))).boxed()))
+    Ok(Box::new(move |site, _| {
+        ready(Api::new(login, &common).map(|api| connected(site, Iceberg(api), common))).boxed()
+    }))
 }
 
 impl Iceberg {
-    async fn request(&self, method: Method, namespace: &[String], name: Option<&str>) -> Answer<RequestBuilder> {
+    async fn request(
+        &self,
+        method: Method,
+        namespace: &[String],
+        name: Option<&str>,
+    ) -> Answer<RequestBuilder> {
         self.0.within(method, &["v1"], namespace, &[&["tables"], name.as_slice()].concat()).await
     }
 }
@@ -51,17 +58,33 @@ impl Metastore for Iceberg {
         self.0.drop_namespace(id).await
     }
 
-    async fn tables(&self, namespace: &[String], token: Option<String>) -> Answer<Page<(String, Option<bool>)>> {
+    async fn tables(
+        &self,
+        namespace: &[String],
+        token: Option<String>,
+    ) -> Answer<Page<(String, Option<bool>)>> {
         self.0.tables(self.request(Method::GET, namespace, None).await?, token).await
     }
 
     async fn table(&self, namespace: &[String], name: &str) -> Answer<Entry> {
-        let reply = self.0.send(self.request(Method::GET, namespace, Some(name)).await?.query(&[("snapshots", "refs")])).await?;
+        let reply = self
+            .0
+            .send(self.request(Method::GET, namespace, Some(name)).await?.query(&[("snapshots", "refs")]))
+            .await?;
         let table = member(&reply, "metadata")?;
-        Ok(Entry { is_lance: is_marked(&pairs(&table["properties"])), location: text(&table["location"]), ..Entry::default() })
+        Ok(Entry {
+            is_lance: is_marked(&pairs(&table["properties"])),
+            location: text(&table["location"]),
+            ..Entry::default()
+        })
     }
 
-    async fn credentials(&self, namespace: &[String], name: &str, entry: &Entry) -> Answer<HashMap<String, String>> {
+    async fn credentials(
+        &self,
+        namespace: &[String],
+        name: &str,
+        entry: &Entry,
+    ) -> Answer<HashMap<String, String>> {
         let request = self.request(Method::GET, namespace, Some(name)).await?;
         let request = request.header("X-Iceberg-Access-Delegation", "vended-credentials");
         self.0.vended(request, "storage-credentials", entry.location.as_deref().unwrap_or_default()).await
@@ -82,7 +105,8 @@ impl Metastore for Iceberg {
         if from.0[0] != to.0[0] {
             return Err(crate::catalog::retries::unsupported("a table cannot move to another warehouse"));
         }
-        let [source, destination] = [from, to].map(|(namespace, name)| json!({"namespace": namespace[1..], "name": name}));
+        let [source, destination] =
+            [from, to].map(|(namespace, name)| json!({"namespace": namespace[1..], "name": name}));
         let request = self.0.request(Method::POST, &["v1"], from.0, &["tables", "rename"]).await?;
         self.0.send(request.json(&json!({"source": source, "destination": destination}))).await.map(drop)
     }

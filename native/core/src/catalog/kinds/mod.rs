@@ -40,7 +40,11 @@ const OF_SERVER: &[&str] = &["endpoint", "connect_timeout"];
 const KINDS: [Kind; 8] = [
     ("dir", dir::take, &[]),
     ("rest", rest::take, &[]),
-    ("glue", glue::take, &["endpoint", "connect_timeout", "region", "access_key_id", "secret_access_key", "session_token"]),
+    (
+        "glue",
+        glue::take,
+        &["endpoint", "connect_timeout", "region", "access_key_id", "secret_access_key", "session_token"],
+    ),
     ("hive2", hive::take_2, &["connect_timeout"]),
     ("hive3", hive::take_3, &["connect_timeout"]),
     ("unity", unity::take, OF_SERVER),
@@ -82,13 +86,17 @@ async fn open(catalog: &proto::Catalog, for_paths: bool) -> Result<Connected> {
             single_level: false,
         })));
     }
-    let claimed = properties.get("impl").and_then(|name| kind_named(name)).map_or(&[][..], |(.., claimed)| claimed);
+    let claimed =
+        properties.get("impl").and_then(|name| kind_named(name)).map_or(&[][..], |(.., claimed)| claimed);
     let mut options = options::listed(catalog, &properties, claimed)?;
     let kind = options.take("impl", kind_names(), kind_named)?;
     let mut site = options::take_site(catalog, &mut options)?;
     site.catalog.options.retain(|key, _| !options::is_among(key, claimed));
     let connect = kind.map(|(_, take, _)| take(&mut options)).transpose()?;
-    if let Some(key) = properties.keys().find(|key| options::header(key).is_some() && kind.is_some_and(|(name, ..)| name != "rest")) {
+    if let Some(key) = properties
+        .keys()
+        .find(|key| options::header(key).is_some() && kind.is_some_and(|(name, ..)| name != "rest"))
+    {
         return Err(options.error(format!("option '{key}' is for a rest catalog; leave it out")));
     }
     // Without `impl`, any kind's options pass: they concern names alone, and a name's first use asks for it.
@@ -98,7 +106,9 @@ async fn open(catalog: &proto::Catalog, for_paths: bool) -> Result<Connected> {
     options.finish_among(&COMMON_KEYS)?;
     Ok(Connected(match connect.filter(|_| !for_paths) {
         Some(connect) if claimed.is_empty() => connect(site, properties).await?,
-        Some(connect) => connect(site, properties).await.map_err(|error| error.context(format!("catalog '{}'", catalog.name)))?,
+        Some(connect) => connect(site, properties)
+            .await
+            .map_err(|error| error.context(format!("catalog '{}'", catalog.name)))?,
         None => paths::open(site),
     }))
 }

@@ -23,12 +23,21 @@ struct Polaris(Api);
 pub fn take(options: &mut Options) -> Result<Connect> {
     let (common, mut login) = (Common::take(options)?, Login::take(options, "PRINCIPAL_ROLE:ALL")?);
     login.endpoint = login.endpoint.map(|own| format!("{}{API_PATH}", own.trim_end_matches(API_PATH)));
-    Ok(Box::new(move |site, _| ready(Api::new(login, &common).map(|api| connected(site, Polaris(api), common))).boxed()))
+    Ok(Box::new(move |site, _| {
+        ready(Api::new(login, &common).map(|api| connected(site, Polaris(api), common))).boxed()
+    }))
 }
 
 impl Polaris {
-    async fn request(&self, method: Method, namespace: &[String], name: Option<&str>) -> Answer<RequestBuilder> {
-        self.0.within(method, &["polaris", "v1"], namespace, &[&["generic-tables"], name.as_slice()].concat()).await
+    async fn request(
+        &self,
+        method: Method,
+        namespace: &[String],
+        name: Option<&str>,
+    ) -> Answer<RequestBuilder> {
+        self.0
+            .within(method, &["polaris", "v1"], namespace, &[&["generic-tables"], name.as_slice()].concat())
+            .await
     }
 }
 
@@ -54,7 +63,11 @@ impl Metastore for Polaris {
         self.0.drop_namespace(id).await
     }
 
-    async fn tables(&self, namespace: &[String], token: Option<String>) -> Answer<Page<(String, Option<bool>)>> {
+    async fn tables(
+        &self,
+        namespace: &[String],
+        token: Option<String>,
+    ) -> Answer<Page<(String, Option<bool>)>> {
         self.0.tables(self.request(Method::GET, namespace, None).await?, token).await
     }
 
@@ -65,7 +78,12 @@ impl Metastore for Polaris {
         Ok(Entry { is_lance, location: text(&table["base-location"]), ..Entry::default() })
     }
 
-    async fn credentials(&self, namespace: &[String], name: &str, entry: &Entry) -> Answer<HashMap<String, String>> {
+    async fn credentials(
+        &self,
+        namespace: &[String],
+        name: &str,
+        entry: &Entry,
+    ) -> Answer<HashMap<String, String>> {
         let request = self.request(Method::GET, namespace, Some(name)).await?;
         let request = request.header("Polaris-Generic-Table-Access-Delegation", "vended-credentials");
         self.0.vended(request, "storage-access-configs", entry.location.as_deref().unwrap_or_default()).await

@@ -13,9 +13,9 @@ use crate::base::error::{Kind, required};
 use crate::base::options::Options;
 use crate::catalog::Catalog;
 use crate::catalog::client::Client;
-use crate::catalog::retries::{Hitch, Length, Patience, hitch};
 use crate::catalog::names::{Object, check_name, stored_id};
 use crate::catalog::options::Properties;
+use crate::catalog::retries::{Hitch, Length, Patience, hitch};
 use crate::catalog::server::QueryService;
 use crate::catalog::site::Site;
 use crate::catalog::tables::{find, is_gone};
@@ -38,7 +38,8 @@ pub fn take(options: &mut Options) -> Result<Connect> {
     options.number("tls.reload_interval_seconds", 0..=u32::MAX)?;
     let seconds = options.number("rest.timeout_seconds", 1..=86_400)?.unwrap_or(TIMEOUT_SECONDS);
     let retries = options.number("rest.max_retries", 0..=100)?.unwrap_or(RETRIES);
-    let patience = Patience { timeout: Duration::from_secs(seconds), retries, option: "rest.timeout_seconds" };
+    let patience =
+        Patience { timeout: Duration::from_secs(seconds), retries, option: "rest.timeout_seconds" };
     Ok(Box::new(move |site, properties| connect(site, properties, patience).boxed()))
 }
 

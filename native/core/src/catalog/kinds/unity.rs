@@ -14,7 +14,9 @@ use super::Connect;
 use crate::Result;
 use crate::base::options::Options;
 use crate::catalog::metastore::http::{Http, items, member, pairs, text};
-use crate::catalog::metastore::{Answer, COMMENT, Common, Entry, LOCATION, Metastore, Page, Pairs, connected, is_marked, marks, trimmed};
+use crate::catalog::metastore::{
+    Answer, COMMENT, Common, Entry, LOCATION, Metastore, Page, Pairs, connected, is_marked, marks, trimmed,
+};
 use crate::catalog::retries::{hitch, unsupported};
 use crate::table::storage::settings::EXPIRY;
 
@@ -36,8 +38,10 @@ struct Unity {
 }
 
 pub fn take(options: &mut Options) -> Result<Connect> {
-    let [endpoint, catalog, token, path] = ["endpoint", "catalog", "auth_token", "api_path"].map(|name| trimmed(options, name));
-    let (common, path) = (Common::take(options)?, format!("/{}", path.as_deref().unwrap_or(API_PATH).trim_matches('/')));
+    let [endpoint, catalog, token, path] =
+        ["endpoint", "catalog", "auth_token", "api_path"].map(|name| trimmed(options, name));
+    let (common, path) =
+        (Common::take(options)?, format!("/{}", path.as_deref().unwrap_or(API_PATH).trim_matches('/')));
     let endpoint = endpoint.map(|own| format!("{}{path}", own.trim_end_matches('/').trim_end_matches(&path)));
     Ok(Box::new(move |site, _| {
         let http = Http::new(endpoint.as_deref(), &common);
@@ -83,20 +87,26 @@ impl Metastore for Unity {
         if let Some(only) = self.catalog.as_ref().filter(|_| parent.is_empty()) {
             return Ok((vec![only.clone()], None));
         }
-        let (found, next) = self.list(if parent.is_empty() { "catalogs" } else { "schemas" }, parent, token).await?;
+        let (found, next) =
+            self.list(if parent.is_empty() { "catalogs" } else { "schemas" }, parent, token).await?;
         Ok((found.iter().filter_map(|own| text(&own["name"])).collect(), next))
     }
 
     async fn namespace(&self, id: &[String]) -> Answer<Pairs> {
         let found = self.on(Method::GET, id).await?;
         member(&found, "name")?;
-        Ok(pairs(&found["properties"]).into_iter().chain(text(&found[COMMENT]).map(|text| (COMMENT.into(), text))).collect())
+        Ok(pairs(&found["properties"])
+            .into_iter()
+            .chain(text(&found[COMMENT]).map(|text| (COMMENT.into(), text)))
+            .collect())
     }
 
     async fn create_namespace(&self, id: &[String], properties: &Pairs) -> Answer<()> {
         let mut properties = properties.clone();
         if properties.contains_key(LOCATION) {
-            return Err(unsupported("a Unity schema has no location for external tables; set the catalog's option 'root'"));
+            return Err(unsupported(
+                "a Unity schema has no location for external tables; set the catalog's option 'root'",
+            ));
         }
         let comment = properties.remove(COMMENT);
         let body = json!({"catalog_name": self.visible(&id[..1])?[0], "name": id[1], "comment": comment, "properties": properties});
@@ -107,7 +117,11 @@ impl Metastore for Unity {
         self.on(Method::DELETE, id).await.map(drop)
     }
 
-    async fn tables(&self, namespace: &[String], token: Option<String>) -> Answer<Page<(String, Option<bool>)>> {
+    async fn tables(
+        &self,
+        namespace: &[String],
+        token: Option<String>,
+    ) -> Answer<Page<(String, Option<bool>)>> {
         let (found, next) = self.list("tables", namespace, token).await?;
         let one = |table: &Json| Some((text(&table["name"])?, Some(is_marked(&pairs(&table["properties"])))));
         Ok((found.iter().filter_map(one).collect(), next))
@@ -116,18 +130,28 @@ impl Metastore for Unity {
     async fn table(&self, namespace: &[String], name: &str) -> Answer<Entry> {
         let table = self.on(Method::GET, &[namespace, &[name.to_string()]].concat()).await?;
         let id = text(member(&table, "table_id")?).unwrap_or_default();
-        Ok(Entry { is_lance: is_marked(&pairs(&table["properties"])), location: text(&table["storage_location"]), id })
+        Ok(Entry {
+            is_lance: is_marked(&pairs(&table["properties"])),
+            location: text(&table["storage_location"]),
+            id,
+        })
     }
 
     /// A user who may not write gets credentials to read. A server that vends none leaves the user's own.
     async fn credentials(&self, _: &[String], _: &str, entry: &Entry) -> Answer<HashMap<String, String>> {
         for operation in ["READ_WRITE", "READ"] {
             let body = json!({"table_id": entry.id, "operation": operation});
-            let reply = match self.http.send(self.request(Method::POST, &["temporary-table-credentials"]).json(&body)).await {
+            let reply = match self
+                .http
+                .send(self.request(Method::POST, &["temporary-table-credentials"]).json(&body))
+                .await
+            {
                 Err(error) if hitch(&error).is_none() => continue,
                 reply => reply?,
             };
-            let found = VENDED.iter().filter_map(|(name, path)| Some((name.to_string(), text(reply.pointer(path)?)?)));
+            let found = VENDED
+                .iter()
+                .filter_map(|(name, path)| Some((name.to_string(), text(reply.pointer(path)?)?)));
             let mut vended: HashMap<_, _> = found.collect();
             let expiry = reply["expiration_time"].as_u64().filter(|_| !vended.is_empty());
             vended.extend(expiry.map(|millis| (EXPIRY.to_string(), millis.to_string())));

@@ -25,11 +25,20 @@ pub struct Http {
 
 impl Http {
     pub fn new(endpoint: Option<&str>, common: &Common) -> Result<Self> {
-        let base = endpoint.and_then(|text| Url::parse(text).ok()).filter(|url| ["http", "https"].contains(&url.scheme()));
-        let base = base.ok_or_else(|| Error::invalid("set its option 'endpoint' to an address such as https://catalog.example.com"))?;
+        let base = endpoint
+            .and_then(|text| Url::parse(text).ok())
+            .filter(|url| ["http", "https"].contains(&url.scheme()));
+        let base = base.ok_or_else(|| {
+            Error::invalid("set its option 'endpoint' to an address such as https://catalog.example.com")
+        })?;
         // A redirect would turn a change into a look-up, or take the credentials elsewhere.
-        let client = Client::builder().connect_timeout(common.connect_timeout).redirect(redirect::Policy::none());
-        Ok(Self { client: client.build().map_err(Error::internal)?, base, longest_wait: common.patience.timeout / 2 })
+        let client =
+            Client::builder().connect_timeout(common.connect_timeout).redirect(redirect::Policy::none());
+        Ok(Self {
+            client: client.build().map_err(Error::internal)?,
+            base,
+            longest_wait: common.patience.timeout / 2,
+        })
     }
 
     /// Each part of `path` is escaped.
@@ -47,7 +56,8 @@ impl Http {
     pub async fn send(&self, request: RequestBuilder) -> Answer<Json> {
         let failed = |error: reqwest::Error| {
             let (is_unsent, error) = (error.is_connect(), error.without_url());
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            let causes =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
             let cause = causes.last().map(ToString::to_string).unwrap_or_default();
             let message = format!("{}: {cause}", self.base.origin().ascii_serialization());
             if is_unsent { refused(format!("cannot connect to {message}")) } else { lost(message) }
@@ -73,16 +83,29 @@ impl Http {
 /// from a wrong address, and says nothing of tables.
 fn failure(status: StatusCode, aws_type: Option<String>, body: &Json, text: &str) -> lance::Error {
     let first = |paths: &[&str]| paths.iter().find_map(|path| body.pointer(path)?.as_str());
-    let kind = first(&["/error/type", "/error_code", "/__type", "/error"]).or(aws_type.as_deref()).unwrap_or_default();
+    let kind = first(&["/error/type", "/error_code", "/__type", "/error"])
+        .or(aws_type.as_deref())
+        .unwrap_or_default();
     let said = first(&["/error/message", "/message", "/Message", "/error_description"]).unwrap_or(text);
-    let message = format!("the catalog answered {status}: {kind} {}", said.chars().take(MAX_QUOTED_CHARACTERS).collect::<String>());
+    let message = format!(
+        "the catalog answered {status}: {kind} {}",
+        said.chars().take(MAX_QUOTED_CHARACTERS).collect::<String>()
+    );
     let kind = kind.replace('_', "").to_lowercase();
     let is = |words: &[&str]| words.iter().any(|word| kind.contains(word));
     match status.as_u16() {
         408 | 429 => return refused(message),
         _ if is(&["throttl", "toomanyrequests", "concurrentmodification"]) => return refused(message),
         _ if is(&["operationtimeout", "internalservice"]) => return lost(message),
-        _ if is(&["nosuch", "doesnotexist", "entitynotfound", "tablenotfound", "schemanotfound", "catalognotfound"]) => {
+        _ if is(&[
+            "nosuch",
+            "doesnotexist",
+            "entitynotfound",
+            "tablenotfound",
+            "schemanotfound",
+            "catalognotfound",
+        ]) =>
+        {
             NamespaceError::TableNotFound { message }
         }
         _ if is(&["alreadyexists"]) => NamespaceError::TableAlreadyExists { message },
@@ -91,7 +114,9 @@ fn failure(status: StatusCode, aws_type: Option<String>, body: &Json, text: &str
         403 => NamespaceError::PermissionDenied { message },
         _ if is(&["accessdenied"]) => NamespaceError::PermissionDenied { message },
         500.. if status != StatusCode::NOT_IMPLEMENTED => return lost(message),
-        404 if kind.is_empty() => NamespaceError::InvalidInput { message: format!("{message}; check its option 'endpoint'") },
+        404 if kind.is_empty() => {
+            NamespaceError::InvalidInput { message: format!("{message}; check its option 'endpoint'") }
+        }
         _ => NamespaceError::InvalidInput { message },
     }
     .into()
@@ -126,7 +151,10 @@ impl<T: Clone> Renewed<T> {
 
     pub async fn get(&self, fetch: impl Future<Output = Answer<(T, Option<SystemTime>)>>) -> Answer<T> {
         let mut held = self.0.lock().await;
-        match held.as_ref().filter(|(_, expiry)| expiry.is_none_or(|expiry| SystemTime::now() + MARGIN < expiry)) {
+        match held
+            .as_ref()
+            .filter(|(_, expiry)| expiry.is_none_or(|expiry| SystemTime::now() + MARGIN < expiry))
+        {
             Some((secret, _)) => Ok(secret.clone()),
             None => Ok(held.insert(fetch.await?).0.clone()),
         }

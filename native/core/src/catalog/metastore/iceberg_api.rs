@@ -43,7 +43,8 @@ pub struct Login {
 
 impl Login {
     pub fn take(options: &mut Options, scope: &str) -> Result<Self> {
-        let [endpoint, token, credential, own] = ["endpoint", "auth_token", "credential", "scope"].map(|name| trimmed(options, name));
+        let [endpoint, token, credential, own] =
+            ["endpoint", "auth_token", "credential", "scope"].map(|name| trimmed(options, name));
         if token.is_some() && credential.is_some() {
             return Err(options.error("give auth_token or credential, not both"));
         }
@@ -69,11 +70,22 @@ impl Api {
 
     async fn new_token(&self, credential: &str) -> Answer<(String, Option<SystemTime>)> {
         let (id, secret) = credential.split_once(':').unwrap_or(("", credential));
-        let form = [("grant_type", "client_credentials"), ("client_id", id), ("client_secret", secret), ("scope", &self.login.scope)];
-        let reply = self.http.send(self.http.request(Method::POST, &["v1", "oauth", "tokens"]).form(&form)).await?;
+        let form = [
+            ("grant_type", "client_credentials"),
+            ("client_id", id),
+            ("client_secret", secret),
+            ("scope", &self.login.scope),
+        ];
+        let reply =
+            self.http.send(self.http.request(Method::POST, &["v1", "oauth", "tokens"]).form(&form)).await?;
         let token = text(member(&reply, "access_token")?).unwrap_or_default();
         error::hide(&token);
-        Ok((token, reply["expires_in"].as_u64().and_then(|seconds| SystemTime::now().checked_add(Duration::from_secs(seconds)))))
+        Ok((
+            token,
+            reply["expires_in"]
+                .as_u64()
+                .and_then(|seconds| SystemTime::now().checked_add(Duration::from_secs(seconds))),
+        ))
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Answer<Json> {
@@ -93,38 +105,65 @@ impl Api {
         if let Some(prefix) = self.prefixes.lock().get(warehouse) {
             return Ok(prefix.clone());
         }
-        let config = self.send(self.http.request(Method::GET, &["v1", "config"]).query(&[("warehouse", warehouse)])).await;
-        let config = config.map_err(|error| match error.to_string().to_lowercase().contains("warehouse") {
-            // Polaris has no type of error for this.
-            true if code_of(&error) == Some(ErrorCode::InvalidInput) => NamespaceError::NamespaceNotFound { message: error.to_string() }.into(),
-            _ => error,
-        })?;
-        let prefix = text(&member(&config, "overrides")?["prefix"]).or(text(&config["defaults"]["prefix"])).unwrap_or_default();
+        let config = self
+            .send(self.http.request(Method::GET, &["v1", "config"]).query(&[("warehouse", warehouse)]))
+            .await;
+        let config =
+            config.map_err(|error| match error.to_string().to_lowercase().contains("warehouse") {
+                // Polaris has no type of error for this.
+                true if code_of(&error) == Some(ErrorCode::InvalidInput) => {
+                    NamespaceError::NamespaceNotFound { message: error.to_string() }.into()
+                }
+                _ => error,
+            })?;
+        let prefix = text(&member(&config, "overrides")?["prefix"])
+            .or(text(&config["defaults"]["prefix"]))
+            .unwrap_or_default();
         let parts = prefix.split('/').filter(|part| !part.is_empty());
-        let prefix: Vec<_> = parts.map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned()).collect();
+        let prefix: Vec<_> = parts
+            .map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned())
+            .collect();
         self.prefixes.lock().insert(warehouse.to_string(), prefix.clone());
         Ok(prefix)
     }
 
     /// To `<root>/<prefix>/<path>`, in the warehouse that `id` starts with.
-    pub async fn request(&self, method: Method, root: &[&str], id: &[String], path: &[&str]) -> Answer<RequestBuilder> {
+    pub async fn request(
+        &self,
+        method: Method,
+        root: &[&str],
+        id: &[String],
+        path: &[&str],
+    ) -> Answer<RequestBuilder> {
         let prefix = self.prefix(&id[0]).await?;
         let prefix: Vec<_> = prefix.iter().map(String::as_str).collect();
         Ok(self.http.request(method, &[root, &prefix, path].concat()))
     }
 
     /// The same below a namespace.
-    pub async fn within(&self, method: Method, root: &[&str], id: &[String], path: &[&str]) -> Answer<RequestBuilder> {
+    pub async fn within(
+        &self,
+        method: Method,
+        root: &[&str],
+        id: &[String],
+        path: &[&str],
+    ) -> Answer<RequestBuilder> {
         self.request(method, root, id, &[&["namespaces", &id[1..].join("\u{1f}")], path].concat()).await
     }
 
     /// An empty token asks for the first of several pages.
     async fn page(&self, request: RequestBuilder, token: Option<String>, list: &str) -> Answer<Page<Json>> {
-        let page = self.send(request.query(&[("pageToken", token.unwrap_or_default().as_str()), ("pageSize", "100")])).await?;
+        let page = self
+            .send(request.query(&[("pageToken", token.unwrap_or_default().as_str()), ("pageSize", "100")]))
+            .await?;
         Ok((items(&page[list]).cloned().collect(), text(&page["next-page-token"])))
     }
 
-    pub async fn tables(&self, request: RequestBuilder, token: Option<String>) -> Answer<Page<(String, Option<bool>)>> {
+    pub async fn tables(
+        &self,
+        request: RequestBuilder,
+        token: Option<String>,
+    ) -> Answer<Page<(String, Option<bool>)>> {
         let (found, next) = self.page(request, token, "identifiers").await?;
         Ok((found.iter().filter_map(|table| Some((text(&table["name"])?, None))).collect(), next))
     }
@@ -156,16 +195,30 @@ impl Api {
     }
 
     /// `request` loads a table and asks for credentials. `list` names those of its reply that have a prefix each.
-    pub async fn vended(&self, request: RequestBuilder, list: &str, location: &str) -> Answer<HashMap<String, String>> {
+    pub async fn vended(
+        &self,
+        request: RequestBuilder,
+        list: &str,
+        location: &str,
+    ) -> Answer<HashMap<String, String>> {
         let reply = match self.send(request).await {
-            Err(error) if matches!(code_of(&error), Some(ErrorCode::PermissionDenied | ErrorCode::InvalidInput)) => Json::Null,
+            Err(error)
+                if matches!(code_of(&error), Some(ErrorCode::PermissionDenied | ErrorCode::InvalidInput)) =>
+            {
+                Json::Null
+            }
             reply => reply?,
         };
         let prefixed = items(&reply[list]).filter_map(|own| Some((own["prefix"].as_str()?, &own["config"])));
-        let closest = prefixed.filter(|(prefix, _)| location.starts_with(prefix.trim_end_matches('/'))).max_by_key(|(prefix, _)| prefix.len());
-        let config = pairs(&reply["config"]).into_iter().chain(closest.into_iter().flat_map(|(_, config)| pairs(config)));
+        let closest = prefixed
+            .filter(|(prefix, _)| location.starts_with(prefix.trim_end_matches('/')))
+            .max_by_key(|(prefix, _)| prefix.len());
+        let config = pairs(&reply["config"])
+            .into_iter()
+            .chain(closest.into_iter().flat_map(|(_, config)| pairs(config)));
         let option = |(key, value): (String, String)| {
-            let (name, _) = VENDED.iter().find(|(_, own)| key == *own || own.ends_with('.') && key.starts_with(own))?;
+            let (name, _) =
+                VENDED.iter().find(|(_, own)| key == *own || own.ends_with('.') && key.starts_with(own))?;
             Some((name.to_string(), value))
         };
         Ok(config.filter_map(option).collect())

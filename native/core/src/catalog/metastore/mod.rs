@@ -66,10 +66,16 @@ pub struct Common {
 
 impl Common {
     pub fn take(options: &mut Options) -> Result<Self> {
-        let mut time = |name, default| Result::Ok(Duration::from_millis(options.number(name, 1..=86_400_000)?.unwrap_or(default)));
+        let mut time = |name, default| {
+            Result::Ok(Duration::from_millis(options.number(name, 1..=86_400_000)?.unwrap_or(default)))
+        };
         let (connect_timeout, timeout) = (time("connect_timeout", 10_000)?, time("read_timeout", 30_000)?);
         let retries = options.number("max_retries", 0..=100)?.unwrap_or(4);
-        Ok(Self { root: trimmed(options, "root"), connect_timeout, patience: Patience { timeout, retries, option: "read_timeout" } })
+        Ok(Self {
+            root: trimmed(options, "root"),
+            connect_timeout,
+            patience: Patience { timeout, retries, option: "read_timeout" },
+        })
     }
 }
 
@@ -104,12 +110,21 @@ pub trait Metastore: Send + Sync + 'static {
     async fn drop_namespace(&self, id: &[String]) -> Answer<()>;
 
     /// Of every format. Each says whether it is Lance's, if the listing tells.
-    async fn tables(&self, namespace: &[String], token: Option<String>) -> Answer<Page<(String, Option<bool>)>>;
+    async fn tables(
+        &self,
+        namespace: &[String],
+        token: Option<String>,
+    ) -> Answer<Page<(String, Option<bool>)>>;
 
     async fn table(&self, namespace: &[String], name: &str) -> Answer<Entry>;
 
     /// As storage options. Empty where the server vends none.
-    async fn credentials(&self, _namespace: &[String], _name: &str, _: &Entry) -> Answer<HashMap<String, String>> {
+    async fn credentials(
+        &self,
+        _namespace: &[String],
+        _name: &str,
+        _: &Entry,
+    ) -> Answer<HashMap<String, String>> {
         Ok(HashMap::new())
     }
 

@@ -31,7 +31,12 @@ struct Registry {
 }
 
 pub fn connected(site: Site, store: impl Metastore, common: Common) -> Arc<dyn Catalog> {
-    Arc::new(Registry { site, store: Box::new(store), retries: Retries(Some(common.patience)), root: common.root })
+    Arc::new(Registry {
+        site,
+        store: Box::new(store),
+        retries: Retries(Some(common.patience)),
+        root: common.root,
+    })
 }
 
 fn is_missing(error: &Error) -> bool {
@@ -59,7 +64,11 @@ impl Registry {
 
     fn misnamed(&self, id: &[String], what: &str, more: usize) -> Error {
         let (depth, given) = (self.store.depth(), id.join("."));
-        let form = if *depth.start() == 1 { "a database" } else { "one of the server's catalogs and a namespace in it" };
+        let form = if *depth.start() == 1 {
+            "a database"
+        } else {
+            "one of the server's catalogs and a namespace in it"
+        };
         let least = if depth.start() == depth.end() { "" } else { "at least " };
         Error::invalid(format!(
             "{given} cannot name a {what} here: that takes {least}{} parts, from {form} on, of which the option 'parent' may give the first",
@@ -100,7 +109,9 @@ impl Registry {
         if !self.store.depth().contains(&namespace.len()) {
             return Ok(Vec::new());
         }
-        let page = |token: Option<String>| async move { self.ask(|| self.store.tables(namespace, token.clone())).await };
+        let page = |token: Option<String>| async move {
+            self.ask(|| self.store.tables(namespace, token.clone())).await
+        };
         all_pages(page).await.map_err(of_namespace)
     }
 
@@ -108,7 +119,9 @@ impl Registry {
         if parent.len() >= *self.store.depth().end() {
             return Ok(Vec::new());
         }
-        let page = |token: Option<String>| async move { self.ask(|| self.store.namespaces(parent, token.clone())).await };
+        let page = |token: Option<String>| async move {
+            self.ask(|| self.store.namespaces(parent, token.clone())).await
+        };
         all_pages(page).await.map_err(of_namespace)
     }
 
@@ -133,10 +146,14 @@ impl Registry {
     async fn new_location(&self, name: &Name) -> Result<String> {
         let id = self.site.id(&name.parts);
         let (namespace, table) = self.split(&id).ok_or_else(|| self.misnamed(&id, "table", 1))?;
-        let plain = |text: &str| text.replace(|letter: char| !letter.is_alphanumeric() && !"_-./".contains(letter), "_");
+        let plain = |text: &str| {
+            text.replace(|letter: char| !letter.is_alphanumeric() && !"_-./".contains(letter), "_")
+        };
         let own = self.namespace(namespace).await?.and_then(|mut found| found.entries.remove(LOCATION));
         let folder = match (&self.root, own) {
-            (root, Some(own)) if root.is_none() || self.store.prefers_namespace_location() => location::described(&own)?,
+            (root, Some(own)) if root.is_none() || self.store.prefers_namespace_location() => {
+                location::described(&own)?
+            }
             (Some(root), _) => {
                 let root = self.site.typed_location(root, &BTreeMap::new()).await?;
                 location::child(&root, &plain(&self.store.folder(namespace)))
@@ -158,9 +175,12 @@ impl Registry {
         storage::require_hard_links(uri)?;
         let is_ours = || async {
             let location = self.lookup(&id).await?.and_then(|entry| entry.location);
-            Ok(location.is_some_and(|own| location::described(&own).is_ok_and(|own| location::same(&own, uri))))
+            Ok(location
+                .is_some_and(|own| location::described(&own).is_ok_and(|own| location::same(&own, uri))))
         };
-        self.retries.change(Length::Short, || self.store.create_table(namespace, table, &shared), is_ours).await
+        self.retries
+            .change(Length::Short, || self.store.create_table(namespace, table, &shared), is_ours)
+            .await
     }
 }
 
@@ -171,7 +191,9 @@ impl Catalog for Registry {
     }
 
     fn client(&self) -> Result<&Client> {
-        Err(Error::unsupported("this catalog keeps only names, and cannot search; set spark.lancet.search.backend to auto"))
+        Err(Error::unsupported(
+            "this catalog keeps only names, and cannot search; set spark.lancet.search.backend to auto",
+        ))
     }
 
     fn require_writable(&self) -> Result<()> {
@@ -182,13 +204,21 @@ impl Catalog for Registry {
         if object == Object::Namespace {
             return self.namespaces(parent).await;
         }
-        Ok(self.told_apart(parent).await?.into_iter().filter(|(_, is_lance)| *is_lance).map(|(name, _)| name).collect())
+        Ok(self
+            .told_apart(parent)
+            .await?
+            .into_iter()
+            .filter(|(_, is_lance)| *is_lance)
+            .map(|(name, _)| name)
+            .collect())
     }
 
     async fn spellings(&self, parent: &[String], folded: &str, object: Object) -> Result<Vec<String>> {
         let names = match object {
             Object::Namespace => self.namespaces(parent).await,
-            Object::Table => self.entries(parent).await.map(|all| all.into_iter().map(|(name, _)| name).collect()),
+            Object::Table => {
+                self.entries(parent).await.map(|all| all.into_iter().map(|(name, _)| name).collect())
+            }
         };
         match names {
             // A user may have the right to a table, and none to list its namespace.
@@ -213,12 +243,17 @@ impl Catalog for Registry {
         }
         if let Some(typed) = properties.get_mut(LOCATION) {
             if self.root.is_some() && !self.store.prefers_namespace_location() {
-                return Err(Error::unsupported("this catalog puts new tables under its option 'root'; leave out that or the LOCATION"));
+                return Err(Error::unsupported(
+                    "this catalog puts new tables under its option 'root'; leave out that or the LOCATION",
+                ));
             }
             *typed = location::shared(&self.site.typed_location(typed, &BTreeMap::new()).await?)?;
         }
         let exists = || async { Ok(self.namespace(id).await?.is_some()) };
-        self.retries.change(Length::Short, || self.store.create_namespace(id, &properties), exists).await.map_err(of_namespace)
+        self.retries
+            .change(Length::Short, || self.store.create_namespace(id, &properties), exists)
+            .await
+            .map_err(of_namespace)
     }
 
     async fn require_droppable(&self, id: &[String]) -> Result<()> {
@@ -240,12 +275,16 @@ impl Catalog for Registry {
             return Err(Error::new(Kind::NamespaceNotEmpty, "the namespace is not empty"));
         }
         let is_gone = || async { Ok(self.namespace(id).await?.is_none()) };
-        self.retries.change(Length::Short, || self.store.drop_namespace(id), is_gone).await.map_err(of_namespace)
+        self.retries
+            .change(Length::Short, || self.store.drop_namespace(id), is_gone)
+            .await
+            .map_err(of_namespace)
     }
 
     async fn table(&self, name: &Name) -> Result<TableRef> {
         let entry = self.own_entry(name).await?;
-        let lacking = || Error::invalid(format!("the catalog's entry of {} has no location", name.parts.join(".")));
+        let lacking =
+            || Error::invalid(format!("the catalog's entry of {} has no location", name.parts.join(".")));
         let uri = location::described(entry.location.as_ref().ok_or_else(lacking)?)?;
         let vended = if location::is_local(&uri) { None } else { Some(self.vended_for(name, &entry).await?) };
         self.site.reference(name, uri, vended, None)
@@ -288,7 +327,8 @@ impl Catalog for Registry {
     async fn rename(&self, name: &Name, new_parts: &[String]) -> Result<()> {
         check_name(new_parts)?;
         let (name, _) = find(self, name).await?;
-        let (id, new_id) = (self.site.id(&name.parts), stored_id(self, &self.site.id(new_parts), Object::Table).await?);
+        let (id, new_id) =
+            (self.site.id(&name.parts), stored_id(self, &self.site.id(new_parts), Object::Table).await?);
         let to = self.split(&new_id).ok_or_else(|| self.misnamed(&new_id, "table", 1))?;
         if self.lookup(&new_id).await?.is_some() {
             return Err(Error::new(Kind::TableExists, format!("the name {} is taken", new_parts.join("."))));
@@ -296,7 +336,8 @@ impl Catalog for Registry {
         if self.namespace(to.0).await?.is_none() {
             return Err(Error::new(Kind::NoNamespace, format!("there is no namespace {}", to.0.join("."))));
         }
-        let (from, is_gone) = (required(self.split(&id))?, || async { Ok(self.lookup(&id).await?.is_none()) });
+        let (from, is_gone) =
+            (required(self.split(&id))?, || async { Ok(self.lookup(&id).await?.is_none()) });
         self.retries.change(Length::Short, || self.store.rename_table(from, to), is_gone).await
     }
 }

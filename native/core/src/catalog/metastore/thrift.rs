@@ -5,8 +5,8 @@ use std::io::{BufReader, BufWriter};
 use std::net::TcpStream;
 
 use thrift::protocol::{
-    TBinaryInputProtocol, TBinaryOutputProtocol, TFieldIdentifier, TInputProtocol, TListIdentifier, TMapIdentifier,
-    TMessageIdentifier, TMessageType, TOutputProtocol, TType,
+    TBinaryInputProtocol, TBinaryOutputProtocol, TFieldIdentifier, TInputProtocol, TListIdentifier,
+    TMapIdentifier, TMessageIdentifier, TMessageType, TOutputProtocol, TType,
 };
 use thrift::{ProtocolErrorKind, new_protocol_error};
 
@@ -126,7 +126,8 @@ impl Value {
     }
 
     fn read(input: &mut dyn TInputProtocol, kind: TType, depth: usize) -> thrift::Result<Self> {
-        let malformed = || new_protocol_error(ProtocolErrorKind::InvalidData, "the reply is not a metastore's");
+        let malformed =
+            || new_protocol_error(ProtocolErrorKind::InvalidData, "the reply is not a metastore's");
         Ok(match kind {
             _ if depth > MAX_DEPTH => return Err(malformed()),
             TType::Bool => Self::Bool(input.read_bool()?),
@@ -145,7 +146,8 @@ impl Value {
             TType::Map => {
                 let map = input.read_map_begin()?;
                 let (key, value) = map.key_type.zip(map.value_type).ok_or_else(malformed)?;
-                let pairs = (0..map.size).map(|_| Ok((Self::read(input, key, depth + 1)?, Self::read(input, value, depth + 1)?)));
+                let pairs = (0..map.size)
+                    .map(|_| Ok((Self::read(input, key, depth + 1)?, Self::read(input, value, depth + 1)?)));
                 Self::Map(key, value, pairs.collect::<thrift::Result<_>>()?)
             }
             _ => return Err(malformed()),
@@ -170,7 +172,9 @@ pub fn call(socket: &TcpStream, method: &str, arguments: Struct) -> thrift::Resu
     out.flush()?;
     let mut input = TBinaryInputProtocol::new(BufReader::new(socket), true);
     match input.read_message_begin()?.message_type {
-        TMessageType::Exception => Err(thrift::Error::read_application_error_from_in_protocol(&mut input)?.into()),
+        TMessageType::Exception => {
+            Err(thrift::Error::read_application_error_from_in_protocol(&mut input)?.into())
+        }
         _ => read_struct(&mut input, 0),
     }
 }

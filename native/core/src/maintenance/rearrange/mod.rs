@@ -56,7 +56,10 @@ pub async fn rearrange_groups(
     if shares.is_empty() {
         return Ok(CompactionMetrics::default());
     }
-    let sizes = [("max_rows_per_group", Some(options.max_rows_per_group)), ("max_bytes_per_file", options.max_bytes_per_file)];
+    let sizes = [
+        ("max_rows_per_group", Some(options.max_rows_per_group)),
+        ("max_bytes_per_file", options.max_bytes_per_file),
+    ];
     let task = |fragments: &Vec<u32>| {
         let task = RearrangeTask {
             table: Some(snapshot.table.clone()),
@@ -64,12 +67,16 @@ pub async fn rearrange_groups(
             order: order.keys.clone(),
             interleaved: order.interleaved,
             rows_per_fragment: options.target_rows_per_fragment as u64,
-            options: sizes.iter().filter_map(|(name, size)| Some((name.to_string(), size.as_ref()?.to_string()))).collect(),
+            options: sizes
+                .iter()
+                .filter_map(|(name, size)| Some((name.to_string(), size.as_ref()?.to_string())))
+                .collect(),
         };
         Task { request: request::Kind::Rearrange(task), affinity: 0 }
     };
     let tasks = shares.iter().map(task).collect();
-    let written = replies!(Written, port.run(Route::Distributed, "Lancet: sort fragments".to_string(), tasks).await?)?;
+    let written =
+        replies!(Written, port.run(Route::Distributed, "Lancet: sort fragments".to_string(), tasks).await?)?;
 
     let (mut rewrites, mut metrics) = (Vec::new(), CompactionMetrics::default());
     let files = |fragment: &Fragment| fragment.files.len() + usize::from(fragment.deletion_file.is_some());
@@ -77,7 +84,8 @@ pub async fn rearrange_groups(
         // Lance refuses a group that a segment covers in part, so each old fragment has its own.
         for id in ids {
             let old = snapshot.fragment(*id)?.clone();
-            metrics += CompactionMetrics { fragments_removed: 1, files_removed: files(&old), ..Default::default() };
+            metrics +=
+                CompactionMetrics { fragments_removed: 1, files_removed: files(&old), ..Default::default() };
             rewrites.push(RewriteGroup { old_fragments: vec![old], new_fragments: Vec::new() });
         }
         let new = write::new_fragments(&write::operations(written)?);
@@ -91,6 +99,7 @@ pub async fn rearrange_groups(
         placed.fragments.extend(new);
         Arc::new(placed)
     });
-    let rewrite = Operation::Rewrite { groups: rewrites, rewritten_indices: Vec::new(), frag_reuse_index: None };
+    let rewrite =
+        Operation::Rewrite { groups: rewrites, rewritten_indices: Vec::new(), frag_reuse_index: None };
     transaction.commit(rewrite).await.map(|()| metrics)
 }

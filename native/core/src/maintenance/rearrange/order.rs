@@ -34,7 +34,10 @@ async fn ranks(fetcher: &Fetcher, rows: &Selection, column: &Column, key: &SortK
         let (converter, keys) = match &mut sorter {
             Some(sorter) => sorter,
             none => {
-                let converter = RowConverter::new(vec![SortField::new_with_options(values.data_type().clone(), options)])?;
+                let converter = RowConverter::new(vec![SortField::new_with_options(
+                    values.data_type().clone(),
+                    options,
+                )])?;
                 let keys = converter.empty_rows(0, 0);
                 none.insert((converter, keys))
             }
@@ -73,9 +76,14 @@ impl Order {
         }
         let column = |key: &SortKey| {
             let column = Column::resolve(snapshot, &required(key.column.as_ref())?.names)?;
-            let has_order = !matches!(column.leaf.kind(), Kind::Array | Kind::Map | Kind::Struct | Kind::Void | Kind::Unreadable);
+            let has_order = !matches!(
+                column.leaf.kind(),
+                Kind::Array | Kind::Map | Kind::Struct | Kind::Void | Kind::Unreadable
+            );
             if column.id.is_none() || !has_order {
-                return Err(Error::invalid(format!("rows cannot be ordered by '{column}'; name a stored column of a simple type")));
+                return Err(Error::invalid(format!(
+                    "rows cannot be ordered by '{column}'; name a stored column of a simple type"
+                )));
             }
             Ok(column)
         };
@@ -93,7 +101,12 @@ impl Order {
         if self.interleaved {
             sorted.sort_by_cached_key(|row| (partitions[*row as usize], z_value(&columns, *row as usize)));
         } else {
-            let key = |row: u32| [partitions].into_iter().chain(columns.iter().map(Vec::as_slice)).map(move |ranks| ranks[row as usize]);
+            let key = |row: u32| {
+                [partitions]
+                    .into_iter()
+                    .chain(columns.iter().map(Vec::as_slice))
+                    .map(move |ranks| ranks[row as usize])
+            };
             sorted.sort_by(|one, other| key(*one).cmp(key(*other)));
         }
         Ok(sorted)

@@ -85,7 +85,11 @@ impl Merge {
     /// The next rows, whose places are below `end`.
     pub fn next_before(&mut self, end: u32) -> Result<Option<RecordBatch>> {
         // Beyond the piece that ends first, a row may still be on disk.
-        let end = self.0.iter().filter_map(|(piece, _)| places(piece).last()).fold(end, |end, last| end.min(last + 1));
+        let end = self
+            .0
+            .iter()
+            .filter_map(|(piece, _)| places(piece).last())
+            .fold(end, |end, last| end.min(last + 1));
         let pieces: Vec<_> = self.0.iter().map(|(piece, _)| piece).collect();
         let rows = sorted(&pieces, end);
         if rows.is_empty() {

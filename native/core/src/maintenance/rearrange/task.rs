@@ -49,7 +49,9 @@ impl Rows {
         let numbers: BTreeMap<_, u32> = partitions.keys().zip(0..).collect();
         let (mut selection, mut addresses, mut partition_of) = (Vec::new(), Vec::new(), Vec::new());
         for (id, own) in found {
-            let numbered = own.iter().flat_map(|(partition, rows)| rows.iter().zip(std::iter::repeat(numbers[partition])));
+            let numbered = own
+                .iter()
+                .flat_map(|(partition, rows)| rows.iter().zip(std::iter::repeat(numbers[partition])));
             let mut rows: Vec<_> = numbered.collect();
             rows.sort_unstable();
             selection.push((id, rows.iter().map(|(row, _)| *row).collect::<RoaringBitmap>()));
@@ -61,7 +63,13 @@ impl Rows {
 }
 
 /// Reads every column of `rows`, and gives each row its place.
-async fn read(fetcher: &Fetcher, rows: &Rows, places: &[u32], stored: &SchemaRef, runs: &mut Runs) -> Result<()> {
+async fn read(
+    fetcher: &Fetcher,
+    rows: &Rows,
+    places: &[u32],
+    stored: &SchemaRef,
+    runs: &mut Runs,
+) -> Result<()> {
     let (snapshot, ids) = (&fetcher.snapshot, rows.selection.iter().map(|(id, _)| *id).collect::<Vec<_>>());
     let batch_rows = snapshot.batch_rows(&ids, snapshot.schema(), DEFAULT_BATCH_ROWS).await?;
     let mut scanner = fetcher.scanner(ids.into_iter())?;
@@ -82,7 +90,11 @@ async fn read(fetcher: &Fetcher, rows: &Rows, places: &[u32], stored: &SchemaRef
         columns.push(("", Arc::new(UInt32Array::from(places[own].to_vec())) as ArrayRef, false));
         runs.add(RecordBatch::try_from_iter_with_nullable(columns)?)?;
     }
-    if done == places.len() { Ok(()) } else { Err(Error::internal("a fragment has fewer rows than it should")) }
+    if done == places.len() {
+        Ok(())
+    } else {
+        Err(Error::internal("a fragment has fewer rows than it should"))
+    }
 }
 
 pub async fn rearrange(task: RearrangeTask) -> Result<Written> {
@@ -94,15 +106,18 @@ pub async fn rearrange(task: RearrangeTask) -> Result<Written> {
 }
 
 async fn rewrite(snapshot: &Arc<Snapshot>, task: &RearrangeTask) -> Result<Written> {
-    let fetcher = Fetcher { snapshot: snapshot.clone(), metrics: Arc::default(), batch_rows: DEFAULT_BATCH_ROWS };
-    let (rows, run_bytes) = (Rows::of(snapshot, &task.fragments).await?, MAX_RUN_BYTES.min(runtime()?.build_bytes() / 2));
+    let fetcher =
+        Fetcher { snapshot: snapshot.clone(), metrics: Arc::default(), batch_rows: DEFAULT_BATCH_ROWS };
+    let (rows, run_bytes) =
+        (Rows::of(snapshot, &task.fragments).await?, MAX_RUN_BYTES.min(runtime()?.build_bytes() / 2));
     let order = Order { keys: task.order.clone(), interleaved: task.interleaved };
     let sorted = order.sort(&fetcher, &rows.selection, &rows.partition_of).await?;
     let _held = Reservation::granted(run_bytes + ROW_BYTES * sorted.len() as u64);
     let mut places = vec![0; sorted.len()];
     sorted.iter().zip(0..).for_each(|(row, place)| places[*row as usize] = place);
 
-    let mut plan = into_existing(snapshot, &Name { options: task.options.clone(), ..Name::default() }, Mode::Append)?;
+    let mut plan =
+        into_existing(snapshot, &Name { options: task.options.clone(), ..Name::default() }, Mode::Append)?;
     let (stored, mut runs) = (Arc::new(stored_schema(&plan)?), Runs::new(run_bytes as usize));
     read(&fetcher, &rows, &places, &stored, &mut runs).await?;
 
@@ -110,20 +125,28 @@ async fn rewrite(snapshot: &Arc<Snapshot>, task: &RearrangeTask) -> Result<Writt
     for (partition, count) in &rows.partitions {
         end += count;
         let fragments = u64::from(*count).div_ceil(task.rows_per_fragment);
-        plan.options.insert("max_rows_per_file".to_string(), u64::from(*count).div_ceil(fragments).to_string());
+        plan.options
+            .insert("max_rows_per_file".to_string(), u64::from(*count).div_ceil(fragments).to_string());
         let mut files = Files::default();
         while let Some(batch) = merge.next_before(end)? {
-            let columns = stored.fields().iter().zip(batch.columns()).map(|(field, values)| convert(values, field.data_type()));
-            files.write(&plan, RecordBatch::try_new(stored.clone(), columns.collect::<Result<_>>()?)?).await?;
+            let columns = stored
+                .fields()
+                .iter()
+                .zip(batch.columns())
+                .map(|(field, values)| convert(values, field.data_type()));
+            files
+                .write(&plan, RecordBatch::try_new(stored.clone(), columns.collect::<Result<_>>()?)?)
+                .await?;
         }
         transactions.extend(files.finish().await?.into_iter().map(|transaction| (transaction, partition)));
     }
     if snapshot.has_stable_row_ids() {
         let addresses: Vec<_> = sorted.iter().map(|row| rows.addresses[*row as usize]).collect();
-        let fragments = transactions.iter_mut().flat_map(|(transaction, _)| match &mut transaction.operation {
-            Operation::Append { fragments } => fragments.as_mut_slice(),
-            _ => &mut [],
-        });
+        let fragments =
+            transactions.iter_mut().flat_map(|(transaction, _)| match &mut transaction.operation {
+                Operation::Append { fragments } => fragments.as_mut_slice(),
+                _ => &mut [],
+            });
         snapshot.carry_lineage(&addresses, fragments.collect()).await?;
     }
     let mut written = Written::default();

@@ -41,9 +41,16 @@ fn count_of(value: &Value) -> u64 {
 /// Of a column that the table is partitioned by.
 fn constant_bounds(program: &Program, column: &Column, size: &FragmentSize) -> Option<Bounds> {
     let (terms, proved) = (&program.fetcher.snapshot.scheme.terms, program.proved.as_ref()?);
-    let term = terms.iter().position(|term| term.transform == Transform::Identity && term.column.path == column.path)?;
+    let term = terms
+        .iter()
+        .position(|term| term.transform == Transform::Identity && term.column.path == column.path)?;
     let (value, rows) = (value_at(&proved.values[term], proved.number(size.id)?).ok()?, size.live.into());
-    Some(Bounds { nulls: if value.kind.is_none() { rows } else { 0 }, least: value.clone(), greatest: value, rows })
+    Some(Bounds {
+        nulls: if value.kind.is_none() { rows } else { 0 },
+        least: value.clone(),
+        greatest: value,
+        rows,
+    })
 }
 
 impl Aggregates {
@@ -63,7 +70,9 @@ impl Aggregates {
         let mut zones = Vec::new();
         for (_, column) in &self.0 {
             zones.push(match column {
-                Some(column) if program.options.use_scalar_index => Zones::of(&program.fetcher.snapshot, column).await?,
+                Some(column) if program.options.use_scalar_index => {
+                    Zones::of(&program.fetcher.snapshot, column).await?
+                }
                 _ => Arc::default(),
             });
         }
@@ -71,7 +80,9 @@ impl Aggregates {
             let one = |((function, column), zones): (&(Function, Option<Column>), &Arc<Zones>)| {
                 let live = u64::from(size.live);
                 let is_never_null = |column: &&Column| column.path.len() == 1 && !column.leaf.nullable;
-                let Some(column) = column.as_ref().filter(|own| *function != Function::Count || !is_never_null(own)) else {
+                let Some(column) =
+                    column.as_ref().filter(|own| *function != Function::Count || !is_never_null(own))
+                else {
                     return Some(live.into());
                 };
                 let zoned = || zones.get(size.id).filter(|_| size.live == size.rows).cloned();
@@ -163,7 +174,10 @@ impl Collector for Aggregates {
 
     async fn read(&self, reader: Reader<'_>) -> Result<()> {
         let values = Values::decode(required(reader.gathered)?)?.values;
-        let columns = values.iter().zip(reader.schema.fields()).map(|(value, field)| array(&[value], field.data_type()));
+        let columns = values
+            .iter()
+            .zip(reader.schema.fields())
+            .map(|(value, field)| array(&[value], field.data_type()));
         reader.send(columns.collect::<Result<_>>()?, 1).await
     }
 }

@@ -54,7 +54,8 @@ impl Collector for Count {
 
     async fn gather(&self, job: &Job<'_>) -> Result<Option<Vec<u8>>> {
         let program = &job.scan.program;
-        let whole = program.fetcher.snapshot.fragments.iter().filter(|size| program.verdict(size.id) == Some(true));
+        let whole =
+            program.fetcher.snapshot.fragments.iter().filter(|size| program.verdict(size.id) == Some(true));
         let mut total: u64 = whole.map(|size| u64::from(size.live)).sum();
         for count in job.collect("count").await? {
             total += u64::decode(&count[..])?;

@@ -49,7 +49,9 @@ impl Snapshot {
         for own in order.chunk_by(|one, other| fragments[*one] == fragments[*other]) {
             let is_bounded =
                 |zone: usize| nulls[zone] == lengths[zone] || least.is_valid(zone) && greatest.is_valid(zone);
-            let tile = |end: u64, zone: &usize| (starts[*zone] == end && is_bounded(*zone)).then(|| end + lengths[*zone]);
+            let tile = |end: u64, zone: &usize| {
+                (starts[*zone] == end && is_bounded(*zone)).then(|| end + lengths[*zone])
+            };
             let Some(rows) = own.iter().try_fold(0, tile) else { continue };
             let picks = UInt32Array::from_iter_values(own.iter().map(|zone| *zone as u32));
             let of = |values: &ArrayRef, greatest| extreme(&take(values, &picks, None)?, greatest);

@@ -72,15 +72,25 @@ impl Placed {
     pub(in crate::table) fn record(&self, manifest: &mut Manifest) -> Result<()> {
         let (seal, old) = (sealer(&self.scheme, &manifest.schema), entries(&manifest.config));
         let mut partitions = by_seal(&old);
-        partitions.extend(self.fragments.iter().filter_map(|(new, partition)| Some((seal(new)?, &partition.0[..]))));
+        partitions.extend(
+            self.fragments.iter().filter_map(|(new, partition)| Some((seal(new)?, &partition.0[..]))),
+        );
         let mut kept = BTreeMap::<&[u8], Vec<u64>>::new();
         for seal in manifest.fragments.iter().filter_map(&seal).filter(|_| !self.scheme.is_empty()) {
-            partitions.get(&seal).into_iter().for_each(|partition| kept.entry(partition).or_default().push(seal));
+            partitions
+                .get(&seal)
+                .into_iter()
+                .for_each(|partition| kept.entry(partition).or_default().push(seal));
         }
-        let entries: Vec<_> =
-            kept.into_iter().map(|(partition, seals)| ledger::Entry { partition: partition.to_vec(), seals }).collect();
-        let ledger = (!entries.is_empty()).then(|| BASE64_STANDARD.encode(Ledger { entries }.encode_to_vec()));
-        for (key, value) in [self.scheme.encode(&manifest.schema, &manifest.schema)?, (LEDGER_KEY.into(), ledger)] {
+        let entries: Vec<_> = kept
+            .into_iter()
+            .map(|(partition, seals)| ledger::Entry { partition: partition.to_vec(), seals })
+            .collect();
+        let ledger =
+            (!entries.is_empty()).then(|| BASE64_STANDARD.encode(Ledger { entries }.encode_to_vec()));
+        for (key, value) in
+            [self.scheme.encode(&manifest.schema, &manifest.schema)?, (LEDGER_KEY.into(), ledger)]
+        {
             match value {
                 Some(value) => manifest.config.insert(key, value),
                 None => manifest.config.remove(&key),

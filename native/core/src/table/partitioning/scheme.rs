@@ -90,8 +90,14 @@ impl Scheme {
                 return Err(Error::unsupported(format!("give {}(...) exactly one column", field.transform)));
             };
             let term = Term::new(fields, &column.names, transform)?;
-            if scheme.terms.iter().any(|old| old.column == term.column && old.transform.name() == transform.name()) {
-                return Err(Error::invalid(format!("the table is partitioned by {term} twice; leave one out")));
+            if scheme
+                .terms
+                .iter()
+                .any(|old| old.column == term.column && old.transform.name() == transform.name())
+            {
+                return Err(Error::invalid(format!(
+                    "the table is partitioned by {term} twice; leave one out"
+                )));
             }
             scheme.terms.push(term);
         }
@@ -110,7 +116,8 @@ impl Scheme {
             if let Some(json) = dataset.config().get(SCHEME_KEY) {
                 return serde_json::from_str::<Vec<StoredTerm>>(json)?.into_iter().map(own).collect();
             }
-            let specs = Box::pin(dataset.mem_wal_index_details()).await?.map(|details| details.sharding_specs);
+            let specs =
+                Box::pin(dataset.mem_wal_index_details()).await?.map(|details| details.sharding_specs);
             let shards = specs.iter().flat_map(|specs| specs.last()).flat_map(|spec| &spec.fields);
             let terms: Option<_> = shards.map(|shards| Term::of_shards(fields, schema, shards)).collect();
             Result::Ok(terms.unwrap_or_default())

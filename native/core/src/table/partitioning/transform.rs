@@ -95,7 +95,8 @@ impl Transform {
     /// For a transform of time, and a day or a microsecond.
     pub fn of_time(self, time: i64, is_date: bool) -> i64 {
         let day = if is_date { time } else { time.div_euclid(24 * HOUR_MICROS) };
-        let date = || DateTime::from_timestamp(day.clamp(-LAST_DAY, LAST_DAY) * 86_400, 0).unwrap_or_default();
+        let date =
+            || DateTime::from_timestamp(day.clamp(-LAST_DAY, LAST_DAY) * 86_400, 0).unwrap_or_default();
         match self {
             Self::Years => i64::from(date().year() - 1970),
             Self::Months => i64::from(date().year() - 1970) * 12 + i64::from(date().month0()),
@@ -110,7 +111,8 @@ impl Transform {
             Self::Identity => Ok(values.clone()),
             Self::Bucket(count) => buckets(values, count),
             _ => {
-                let (times, is_date) = (cast(values, &DataType::Int64)?, values.data_type() == &DataType::Date32);
+                let (times, is_date) =
+                    (cast(values, &DataType::Int64)?, values.data_type() == &DataType::Date32);
                 let times = times.as_primitive::<Int64Type>();
                 Ok(Arc::new(times.unary::<_, Int64Type>(|time| self.of_time(time, is_date))))
             }
@@ -144,7 +146,9 @@ fn buckets(values: &ArrayRef, count: u32) -> Result<ArrayRef> {
         result_type: "int32".to_string(),
         parameters: [("column".into(), NAME.into()), ("num_buckets".into(), count.to_string())].into(),
     };
-    let (batch, spec) =
-        (RecordBatch::try_from_iter([(NAME, values.clone())])?, ShardingSpec { spec_id: 0, fields: vec![field] });
+    let (batch, spec) = (
+        RecordBatch::try_from_iter([(NAME, values.clone())])?,
+        ShardingSpec { spec_id: 0, fields: vec![field] },
+    );
     Ok(cast(evaluate_sharding_spec_with_embedded_columns(&batch, &spec)?.column(0), &DataType::Int64)?)
 }

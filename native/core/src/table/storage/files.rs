@@ -74,7 +74,8 @@ pub async fn remove(store: &ObjectStore, path: &Path) -> Result<()> {
 pub async fn remove_folder(store: &ObjectStore, folder: Path) -> Result<()> {
     store.remove_dir_all(folder.clone()).await?;
     // HDFS keeps empty folders, and deletes only such.
-    let (mut folders, mut next) = (if store.scheme() == super::hdfs::SCHEME { vec![folder] } else { Vec::new() }, 0);
+    let (mut folders, mut next) =
+        (if store.scheme() == super::hdfs::SCHEME { vec![folder] } else { Vec::new() }, 0);
     while let Some(folder) = folders.get(next).cloned() {
         folders.extend(store.inner.list_with_delimiter(Some(&folder)).await?.common_prefixes);
         next += 1;

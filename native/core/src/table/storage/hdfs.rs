@@ -43,7 +43,17 @@ impl ObjectStoreProvider for Provider {
         let builder = HdfsObjectStoreBuilder::new().with_url(format!("{SCHEME}://{}", url.authority()));
         let store = Arc::new(Hdfs(builder.with_config(options.cloned().unwrap_or_default()).build()?));
         // A listing is in order only within each folder.
-        Ok(LanceStore::new(store, url, Some(BLOCK_BYTES), None, false, false, PARALLEL_READS, READ_RETRIES, options))
+        Ok(LanceStore::new(
+            store,
+            url,
+            Some(BLOCK_BYTES),
+            None,
+            false,
+            false,
+            PARALLEL_READS,
+            READ_RETRIES,
+            options,
+        ))
     }
 }
 
@@ -67,7 +77,11 @@ impl ObjectStore for Hdfs {
         self.0.put_opts(path, payload, options).await
     }
 
-    async fn put_multipart_opts(&self, path: &Path, options: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
         self.0.put_multipart_opts(path, options).await
     }
 

@@ -46,7 +46,8 @@ pub fn typed(location: &str, default_file_system: Option<&str>) -> Result<String
     }
     // Hadoop reads `hdfs:///path` as a path on its default file system.
     if let Some(path) = rest.strip_prefix("//").map_or(Some(rest), |own| own.starts_with('/').then_some(own))
-        && let Some(default) = default_file_system.map(trimmed).filter(|own| scheme == "hdfs" && own.starts_with("hdfs://"))
+        && let Some(default) =
+            default_file_system.map(trimmed).filter(|own| scheme == "hdfs" && own.starts_with("hdfs://"))
     {
         return typed(&format!("{default}{path}"), None);
     }
@@ -127,9 +128,12 @@ pub fn is_local(uri: &str) -> bool {
 
 /// A location for the entry of a catalog that others read. Hadoop and Lance must read it alike.
 pub fn shared(uri: &str) -> Result<String> {
-    let (store, path) = place(uri).ok_or_else(|| Error::invalid(format!("'{}' is no location", printable(uri))))?;
+    let (store, path) =
+        place(uri).ok_or_else(|| Error::invalid(format!("'{}' is no location", printable(uri))))?;
     if path.as_ref().contains(['%', '#', '?']) {
-        return Err(Error::invalid("a location in this catalog cannot hold %, # or ?, which its other clients read in different ways"));
+        return Err(Error::invalid(
+            "a location in this catalog cannot hold %, # or ?, which its other clients read in different ways",
+        ));
     }
     Ok(format!("{}/{path}", if store.is_empty() { "file://" } else { &store }))
 }

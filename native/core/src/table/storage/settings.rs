@@ -140,7 +140,8 @@ pub fn is_key(option: &str) -> bool {
 /// Whether the value of an option, a header or a Hadoop setting of this name must not be shown.
 pub fn is_secret(name: &str) -> bool {
     let name = name.to_lowercase();
-    let endings = ["key", "key_id", "key_base64", "token", "secret", "credential", "service_account", "authorization"];
+    let endings =
+        ["key", "key_id", "key_base64", "token", "secret", "credential", "service_account", "authorization"];
     endings.iter().any(|word| name.ends_with(word)) && !name.ends_with("kms_key_id")
 }
 

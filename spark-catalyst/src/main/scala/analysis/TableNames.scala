@@ -15,7 +15,9 @@ object TableNames {
     val (catalog, name) =
       if (parts.length == 1) (catalogs.current, catalogs.namespace.toSeq ++ parts)
       else catalogs.named(parts.head).fold((catalogs.current, parts))((_, parts.tail))
-    lancet(catalog).filter(ours => !session.sessionState.catalog.isTempView(parts) && ours.holds(name: _*)).map((_, name))
+    lancet(catalog)
+      .filter(ours => !session.sessionState.catalog.isTempView(parts) && ours.holds(name: _*))
+      .map((_, name))
   }
 
   def lancet(catalog: CatalogPlugin): Option[LancetCatalog] = Some(catalog).collect {

@@ -89,7 +89,11 @@ object Internals {
   }
 
   def catalogExtension(name: String): CatalogExtension =
-    Thread.currentThread.getContextClassLoader.loadClass(name).asSubclass(classOf[CatalogExtension]).getConstructor().newInstance()
+    Thread.currentThread.getContextClassLoader
+      .loadClass(name)
+      .asSubclass(classOf[CatalogExtension])
+      .getConstructor()
+      .newInstance()
 
   private def fields(owner: AnyRef): Iterator[Field] =
     Iterator

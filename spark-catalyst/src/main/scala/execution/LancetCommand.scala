@@ -34,7 +34,8 @@ final case class LancetCommand(
       case project: Project => pushed(project.child)
       case relation: DataSourceV2ScanRelation => relation.scan.asInstanceOf[LancetScan].spec.getFiltersList
       case _: LocalRelation => Arrays.asList(Predicates.constant(false))
-      case _ => throw new IllegalArgumentException(s"WHERE must compare columns with constants here, unlike $text")
+      case _ =>
+        throw new IllegalArgumentException(s"WHERE must compare columns with constants here, unlike $text")
     }
     pushed(session.sessionState.optimizer.execute(query.queryExecution.analyzed))
   }

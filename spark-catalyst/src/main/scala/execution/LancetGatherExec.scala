@@ -96,9 +96,12 @@ final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Step
   }
 
   override def executeCollect(): Array[InternalRow] = distributed.fold(rows)(_.executeCollect())
-  override def executeTake(count: Int): Array[InternalRow] = distributed.fold(rows.take(count))(_.executeTake(count))
-  override def executeTail(count: Int): Array[InternalRow] = distributed.fold(rows.takeRight(count))(_.executeTail(count))
-  override protected def doExecute(): RDD[InternalRow] = distributed.fold(sparkContext.parallelize(rows.toSeq, 1))(_.execute())
+  override def executeTake(count: Int): Array[InternalRow] =
+    distributed.fold(rows.take(count))(_.executeTake(count))
+  override def executeTail(count: Int): Array[InternalRow] =
+    distributed.fold(rows.takeRight(count))(_.executeTail(count))
+  override protected def doExecute(): RDD[InternalRow] =
+    distributed.fold(sparkContext.parallelize(rows.toSeq, 1))(_.execute())
 }
 
 object LancetGatherExec {

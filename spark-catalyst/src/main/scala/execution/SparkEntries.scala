@@ -8,7 +8,12 @@ import org.apache.hadoop.fs.Path
 import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.TableIdentifier
 import org.apache.spark.sql.catalyst.analysis.{NoSuchNamespaceException, NoSuchTableException}
-import org.apache.spark.sql.catalyst.catalog.{CatalogStorageFormat, CatalogTable, CatalogTableType, CatalogUtils}
+import org.apache.spark.sql.catalyst.catalog.{
+  CatalogStorageFormat,
+  CatalogTable,
+  CatalogTableType,
+  CatalogUtils
+}
 import org.apache.spark.sql.connector.catalog.{Identifier, TableCatalog}
 import org.apache.spark.sql.execution.datasources.v2.V2SessionCatalog
 import org.apache.spark.sql.types.StructType
@@ -24,14 +29,18 @@ final class SparkEntries(session: SparkSession) extends SessionEntries {
 
   override def others(options: JMap[String, String]): TableCatalog = {
     val (given, own) = (new CaseInsensitiveStringMap(options), new JHashMap[String, String])
-    given.forEach((key, value) => if (key.startsWith("delegate.")) own.put(key.stripPrefix("delegate."), value))
+    given.forEach((key, value) =>
+      if (key.startsWith("delegate.")) own.put(key.stripPrefix("delegate."), value)
+    )
     val hasDelta = session.conf.get("spark.sql.extensions", "").contains("DeltaSparkSessionExtension")
-    val names = given.getOrDefault("delegate", if (hasDelta) "org.apache.spark.sql.delta.catalog.DeltaCatalog" else "")
-    names.split("[,\\s]+").filter(_.nonEmpty).foldRight[TableCatalog](new V2SessionCatalog(catalog)) { (name, next) =>
-      val extension = Internals.catalogExtension(name)
-      extension.initialize(next.name, new CaseInsensitiveStringMap(own))
-      extension.setDelegateCatalog(next)
-      extension
+    val names =
+      given.getOrDefault("delegate", if (hasDelta) "org.apache.spark.sql.delta.catalog.DeltaCatalog" else "")
+    names.split("[,\\s]+").filter(_.nonEmpty).foldRight[TableCatalog](new V2SessionCatalog(catalog)) {
+      (name, next) =>
+        val extension = Internals.catalogExtension(name)
+        extension.initialize(next.name, new CaseInsensitiveStringMap(own))
+        extension.setDelegateCatalog(next)
+        extension
     }
   }
 
@@ -53,7 +62,7 @@ final class SparkEntries(session: SparkSession) extends SessionEntries {
     s"${new Path(catalog.defaultTablePath(named(table)))}-${UUID.randomUUID.toString.take(8)}.lance"
 
   override def add(table: Identifier, location: String): Unit = {
-    
+
     val entry = CatalogTable(
       named(table),
       CatalogTableType.EXTERNAL,
@@ -74,7 +83,8 @@ final class SparkEntries(session: SparkSession) extends SessionEntries {
     if (session.conf.get("spark.sql.catalogImplementation") == "hive") {
       val entry = catalog.getTableRawMetadata(named(table))
       val path = entry.storage.locationUri.map("path" -> CatalogUtils.URIToString(_))
-      val storage = entry.storage.copy(inputFormat = None, outputFormat = None, serde = None, properties = path.toMap)
+      val storage =
+        entry.storage.copy(inputFormat = None, outputFormat = None, serde = None, properties = path.toMap)
       catalog.externalCatalog.alterTable(
         entry.copy(tableType = CatalogTableType.EXTERNAL, storage = storage, provider = Some("hive"))
       )

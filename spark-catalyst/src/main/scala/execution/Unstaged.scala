@@ -14,25 +14,41 @@ final class Unstaged(catalog: TableCatalog) extends DelegatingCatalogExtension w
 
   setDelegateCatalog(catalog)
 
-  override def stageCreate(id: Identifier, columns: StructType, terms: Array[Transform], more: Properties): StagedTable = {
+  override def stageCreate(
+      id: Identifier,
+      columns: StructType,
+      terms: Array[Transform],
+      more: Properties
+  ): StagedTable = {
     val table = Option(createTable(id, columns, terms, more)).getOrElse(loadTable(id))
     new StagedTable with SupportsWrite {
       override def name() = table.name
       override def schema() = table.schema
       override def partitioning() = table.partitioning
       override def capabilities() = table.capabilities
-      override def newWriteBuilder(write: LogicalWriteInfo) = table.asInstanceOf[SupportsWrite].newWriteBuilder(write)
+      override def newWriteBuilder(write: LogicalWriteInfo) =
+        table.asInstanceOf[SupportsWrite].newWriteBuilder(write)
       override def commitStagedChanges(): Unit = ()
       override def abortStagedChanges(): Unit = dropTable(id)
     }
   }
 
-  override def stageReplace(id: Identifier, columns: StructType, terms: Array[Transform], more: Properties): StagedTable = {
+  override def stageReplace(
+      id: Identifier,
+      columns: StructType,
+      terms: Array[Transform],
+      more: Properties
+  ): StagedTable = {
     loadTable(id)
     stageCreateOrReplace(id, columns, terms, more)
   }
 
-  override def stageCreateOrReplace(id: Identifier, columns: StructType, terms: Array[Transform], more: Properties): StagedTable = {
+  override def stageCreateOrReplace(
+      id: Identifier,
+      columns: StructType,
+      terms: Array[Transform],
+      more: Properties
+  ): StagedTable = {
     if (tableExists(id)) dropTable(id)
     stageCreate(id, columns, terms, more)
   }

@@ -86,7 +86,8 @@ final case class Search(
 
   override def eval(row: InternalRow): Any = {
     requireBound()
-    val request = proto.MatchRow.newBuilder.setSearch(constantBytes.getOrElse(rowMessage(query.eval(row)).toByteString))
+    val request =
+      proto.MatchRow.newBuilder.setSearch(constantBytes.getOrElse(rowMessage(query.eval(row)).toByteString))
     columns.foreach(column => request.addDocuments(document(column.eval(row))))
     expansions.foreach(request.setExpansions)
     Types.toCatalyst(Engine.invoke(proto.Request.newBuilder.setMatchRow(request)).getValue, dataType)

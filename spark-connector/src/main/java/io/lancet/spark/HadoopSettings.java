@@ -36,10 +36,11 @@ final class HadoopSettings {
           "server-side-encryption.key");
 
   /** Settings of single buckets, and those that {@code table/storage/hdfs.rs} and Hive's read. */
-  private static final Pattern FAMILIES = Pattern.compile(
-      "^(fs\\.s3a\\.bucket\\.|dfs\\.(nameservices|ha\\.namenodes|namenode\\.(rpc-address|kerberos\\.principal)"
-          + "|client\\.(failover|use\\.datanode|block\\.write\\.replace)|data\\.transfer\\.protection)"
-          + "|hadoop\\.security\\.authentication$|hive\\.metastore\\.(uris|sasl\\.enabled)$)");
+  private static final Pattern FAMILIES =
+      Pattern.compile(
+          "^(fs\\.s3a\\.bucket\\.|dfs\\.(nameservices|ha\\.namenodes|namenode\\.(rpc-address|kerberos\\.principal)"
+              + "|client\\.(failover|use\\.datanode|block\\.write\\.replace)|data\\.transfer\\.protection)"
+              + "|hadoop\\.security\\.authentication$|hive\\.metastore\\.(uris|sasl\\.enabled)$)");
 
   private static int searchedSize;
   private static Configuration searched;

@@ -78,7 +78,8 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
   }
 
   static String[] partsOf(Identifier table) {
-    return Stream.concat(Arrays.stream(table.namespace()), Stream.of(table.name())).toArray(String[]::new);
+    return Stream.concat(Arrays.stream(table.namespace()), Stream.of(table.name()))
+        .toArray(String[]::new);
   }
 
   private Name nameOf(Identifier table) {
@@ -202,7 +203,12 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
     return LancetTable.load(nameOf(table));
   }
 
-  PendingTable stage(Identifier table, StageTable.Mode mode, StructType schema, Transform[] terms, Map<String, String> properties) {
+  PendingTable stage(
+      Identifier table,
+      StageTable.Mode mode,
+      StructType schema,
+      Transform[] terms,
+      Map<String, String> properties) {
     return new PendingTable(nameOf(table), mode, schema, terms, properties);
   }
 

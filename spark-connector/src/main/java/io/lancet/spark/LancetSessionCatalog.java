@@ -21,7 +21,8 @@ import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 
 /** The class to name in {@code spark.sql.catalog.spark_catalog}: Lance tables beside all others. */
-public class LancetSessionCatalog extends DelegatingCatalogExtension implements StagingTableCatalog {
+public class LancetSessionCatalog extends DelegatingCatalogExtension
+    implements StagingTableCatalog {
   private static final String NAME = "spark_catalog";
 
   private final LancetCatalog lance;
@@ -48,14 +49,17 @@ public class LancetSessionCatalog extends DelegatingCatalogExtension implements 
   private TableCatalog toMake(Identifier table, Map<String, String> properties) {
     boolean isLance = properties.getOrDefault(PROP_PROVIDER, "").matches(LancetDataSource.NAMES);
     if (isLance ? of(table) != lance && others.tableExists(table) : of(table) == lance) {
-      throw new UnsupportedOperationException(table + " is a table of another format; drop it first, or choose another name");
+      throw new UnsupportedOperationException(
+          table + " is a table of another format; drop it first, or choose another name");
     }
     return isLance ? lance : others;
   }
 
   private StagingTableCatalog toStage(Identifier table, Map<String, String> properties) {
     TableCatalog catalog = toMake(table, properties);
-    return catalog instanceof StagingTableCatalog ? (StagingTableCatalog) catalog : Bridge.get().unstaged(catalog);
+    return catalog instanceof StagingTableCatalog
+        ? (StagingTableCatalog) catalog
+        : Bridge.get().unstaged(catalog);
   }
 
   @Override
@@ -89,27 +93,37 @@ public class LancetSessionCatalog extends DelegatingCatalogExtension implements 
   }
 
   @Override
-  public Table createTable(Identifier table, StructType schema, Transform[] terms, Map<String, String> properties) throws TableAlreadyExistsException, NoSuchNamespaceException {
+  public Table createTable(
+      Identifier table, StructType schema, Transform[] terms, Map<String, String> properties)
+      throws TableAlreadyExistsException, NoSuchNamespaceException {
     return toMake(table, properties).createTable(table, schema, terms, properties);
   }
 
   @Override
-  public Table createTable(Identifier table, Column[] columns, Transform[] terms, Map<String, String> properties) throws TableAlreadyExistsException, NoSuchNamespaceException {
+  public Table createTable(
+      Identifier table, Column[] columns, Transform[] terms, Map<String, String> properties)
+      throws TableAlreadyExistsException, NoSuchNamespaceException {
     return toMake(table, properties).createTable(table, columns, terms, properties);
   }
 
   @Override
-  public StagedTable stageCreate(Identifier table, StructType schema, Transform[] terms, Map<String, String> properties) throws TableAlreadyExistsException, NoSuchNamespaceException {
+  public StagedTable stageCreate(
+      Identifier table, StructType schema, Transform[] terms, Map<String, String> properties)
+      throws TableAlreadyExistsException, NoSuchNamespaceException {
     return toStage(table, properties).stageCreate(table, schema, terms, properties);
   }
 
   @Override
-  public StagedTable stageReplace(Identifier table, StructType schema, Transform[] terms, Map<String, String> properties) throws NoSuchNamespaceException, NoSuchTableException {
+  public StagedTable stageReplace(
+      Identifier table, StructType schema, Transform[] terms, Map<String, String> properties)
+      throws NoSuchNamespaceException, NoSuchTableException {
     return toStage(table, properties).stageReplace(table, schema, terms, properties);
   }
 
   @Override
-  public StagedTable stageCreateOrReplace(Identifier table, StructType schema, Transform[] terms, Map<String, String> properties) throws NoSuchNamespaceException {
+  public StagedTable stageCreateOrReplace(
+      Identifier table, StructType schema, Transform[] terms, Map<String, String> properties)
+      throws NoSuchNamespaceException {
     return toStage(table, properties).stageCreateOrReplace(table, schema, terms, properties);
   }
 
@@ -129,13 +143,16 @@ public class LancetSessionCatalog extends DelegatingCatalogExtension implements 
   }
 
   @Override
-  public void renameTable(Identifier from, Identifier to) throws NoSuchTableException, TableAlreadyExistsException {
+  public void renameTable(Identifier from, Identifier to)
+      throws NoSuchTableException, TableAlreadyExistsException {
     of(from).renameTable(from, to);
   }
 
   /** Spark looks for the functions of transforms under no namespace, where it has none itself. */
   @Override
   public UnboundFunction loadFunction(Identifier function) throws NoSuchFunctionException {
-    return function.namespace().length == 0 ? lance.loadFunction(function) : super.loadFunction(function);
+    return function.namespace().length == 0
+        ? lance.loadFunction(function)
+        : super.loadFunction(function);
   }
 }

@@ -201,7 +201,10 @@ public final class LancetTable
   public WriteBuilder newWriteBuilder(LogicalWriteInfo write) {
     boolean aligned = !lenient || Arrays.equals(schema.fieldNames(), write.schema().fieldNames());
     return new LancetWriteBuilder(
-        PlanWrite.newBuilder().setTarget(target(write.options())), write, aligned, ClusteredWrite.by(partitioning(), name));
+        PlanWrite.newBuilder().setTarget(target(write.options())),
+        write,
+        aligned,
+        ClusteredWrite.by(partitioning(), name));
   }
 
   @Override

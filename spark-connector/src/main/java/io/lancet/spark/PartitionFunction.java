@@ -53,7 +53,8 @@ final class PartitionFunction implements UnboundFunction, ScalarFunction<Integer
 
   @Override
   public BoundFunction bind(StructType arguments) {
-    String types = unit == null ? "(tiny|small|big)?int|string|date|timestamp.*" : "date|timestamp.*";
+    String types =
+        unit == null ? "(tiny|small|big)?int|string|date|timestamp.*" : "date|timestamp.*";
     DataType last = arguments.isEmpty() ? type : arguments.last().dataType();
     if (!last.catalogString().matches(types)) {
       throw new UnsupportedOperationException(name + " takes no " + last.sql());
@@ -80,7 +81,8 @@ final class PartitionFunction implements UnboundFunction, ScalarFunction<Integer
     } else if (value == null) {
       return null;
     }
-    long seconds = value instanceof Long ? Math.floorDiv((Long) value, 1_000_000L) : 86_400L * (Integer) value;
+    long seconds =
+        value instanceof Long ? Math.floorDiv((Long) value, 1_000_000L) : 86_400L * (Integer) value;
     LocalDateTime time = LocalDateTime.ofEpochSecond(seconds, 0, ZoneOffset.UTC);
     long units = unit.between(EPOCH, time);
     return (int) (EPOCH.plus(units, unit).isAfter(time) ? units - 1 : units);
@@ -89,7 +91,8 @@ final class PartitionFunction implements UnboundFunction, ScalarFunction<Integer
   private static int hash(Object value) {
     if (value instanceof UTF8String) {
       UTF8String text = (UTF8String) value;
-      return Murmur3_x86_32.hashUnsafeBytes(text.getBaseObject(), text.getBaseOffset(), text.numBytes(), 0);
+      return Murmur3_x86_32.hashUnsafeBytes(
+          text.getBaseObject(), text.getBaseOffset(), text.numBytes(), 0);
     } else if (value instanceof Long) {
       return Murmur3_x86_32.hashLong((Long) value, 0);
     }

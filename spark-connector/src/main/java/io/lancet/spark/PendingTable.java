@@ -51,7 +51,8 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
             .setMode(mode)
             .addAllFields(Types.toFields(schema))
             .addAllPartitioning(Partitions.toFields(partitions))
-            .setOverwritesDynamically(SQLConf.get().getConfString(OVERWRITE_MODE).equalsIgnoreCase("dynamic"))
+            .setOverwritesDynamically(
+                SQLConf.get().getConfString(OVERWRITE_MODE).equalsIgnoreCase("dynamic"))
             .putAllProperties(properties);
     // Spark fills this in where no format is named.
     if (SQLConf.get().defaultDataSourceName().equals(properties.get(TableCatalog.PROP_PROVIDER))) {
@@ -128,7 +129,8 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
         return new ClusteredWrite() {
           @Override
           public Distribution requiredDistribution() {
-            return ClusteredWrite.by(Partitions.toSpark(plan().getPartitioningList()), stage.getName());
+            return ClusteredWrite.by(
+                Partitions.toSpark(plan().getPartitioningList()), stage.getName());
           }
 
           @Override

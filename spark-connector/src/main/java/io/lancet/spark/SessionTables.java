@@ -23,19 +23,27 @@ final class SessionTables extends LancetCatalog {
 
   @Override
   public Name nameOf(String... parts) {
-    return super.nameOf(parts).toBuilder().setLocation(entries.location(Arrays.asList(parts))).build();
+    return super.nameOf(parts).toBuilder()
+        .setLocation(entries.location(Arrays.asList(parts)))
+        .build();
   }
 
   /** A new table gets its entry once it has its first version. */
   @Override
-  PendingTable stage(Identifier table, StageTable.Mode mode, StructType schema, Transform[] terms, Map<String, String> properties) {
+  PendingTable stage(
+      Identifier table,
+      StageTable.Mode mode,
+      StructType schema,
+      Transform[] terms,
+      Map<String, String> properties) {
     Name name = nameOf(partsOf(table));
     if (!name.getLocation().isEmpty()) {
       return new PendingTable(name, mode, schema, terms, properties);
     }
     String location = properties.getOrDefault(PROP_LOCATION, entries.newLocation(table));
     name = name.toBuilder().setLocation(location).build();
-    return new PendingTable(name, StageTable.Mode.CREATE, schema, terms, properties).andThen(() -> entries.add(table, location));
+    return new PendingTable(name, StageTable.Mode.CREATE, schema, terms, properties)
+        .andThen(() -> entries.add(table, location));
   }
 
   @Override

@@ -202,7 +202,9 @@ public final class Types {
   }
 
   public static String quoted(List<String> names) {
-    return names.stream().map(name -> "`" + name.replace("`", "``") + "`").collect(Collectors.joining("."));
+    return names.stream()
+        .map(name -> "`" + name.replace("`", "``") + "`")
+        .collect(Collectors.joining("."));
   }
 
   public static ColumnPath path(String... names) {

@@ -11,19 +11,15 @@ import io.lancet.spark.Bridge;
 import io.lancet.spark.Engine;
 import io.lancet.spark.Partitions;
 import io.lancet.spark.Types;
-import java.util.List;
-import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
-import org.apache.spark.sql.connector.expressions.Transform;
-import org.apache.spark.sql.connector.read.SupportsReportPartitioning;
-import org.apache.spark.sql.connector.read.partitioning.KeyGroupedPartitioning;
-import org.apache.spark.sql.connector.read.partitioning.Partitioning;
-import org.apache.spark.sql.connector.read.partitioning.UnknownPartitioning;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.List;
 import java.util.Objects;
 import java.util.OptionalLong;
+import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
 import org.apache.spark.sql.connector.expressions.Expressions;
 import org.apache.spark.sql.connector.expressions.NamedReference;
+import org.apache.spark.sql.connector.expressions.Transform;
 import org.apache.spark.sql.connector.expressions.filter.Predicate;
 import org.apache.spark.sql.connector.metric.CustomMetric;
 import org.apache.spark.sql.connector.metric.CustomTaskMetric;
@@ -33,8 +29,12 @@ import org.apache.spark.sql.connector.read.PartitionReader;
 import org.apache.spark.sql.connector.read.PartitionReaderFactory;
 import org.apache.spark.sql.connector.read.Scan;
 import org.apache.spark.sql.connector.read.Statistics;
+import org.apache.spark.sql.connector.read.SupportsReportPartitioning;
 import org.apache.spark.sql.connector.read.SupportsReportStatistics;
 import org.apache.spark.sql.connector.read.SupportsRuntimeV2Filtering;
+import org.apache.spark.sql.connector.read.partitioning.KeyGroupedPartitioning;
+import org.apache.spark.sql.connector.read.partitioning.Partitioning;
+import org.apache.spark.sql.connector.read.partitioning.UnknownPartitioning;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
 import org.slf4j.Logger;
@@ -42,7 +42,11 @@ import org.slf4j.LoggerFactory;
 
 /** A planned scan. It does no work until Spark executes it. */
 public final class LancetScan
-    implements Scan, Batch, SupportsReportStatistics, SupportsReportPartitioning, SupportsRuntimeV2Filtering {
+    implements Scan,
+        Batch,
+        SupportsReportStatistics,
+        SupportsReportPartitioning,
+        SupportsRuntimeV2Filtering {
   private static final Logger LOG = LoggerFactory.getLogger(LancetScan.class);
 
   /** A longer list of join keys costs more to send to every task than it saves. */
@@ -99,7 +103,9 @@ public final class LancetScan
   public Partitioning outputPartitioning() {
     Transform[] keys = Partitions.toSpark(plan.getPartitioningList());
     int parts = plan.getPartsCount();
-    return keys.length > 0 ? new KeyGroupedPartitioning(keys, parts) : new UnknownPartitioning(parts);
+    return keys.length > 0
+        ? new KeyGroupedPartitioning(keys, parts)
+        : new UnknownPartitioning(parts);
   }
 
   @Override
@@ -134,9 +140,11 @@ public final class LancetScan
     if (plan.getPrunable() && runtimeFilters.hasSpec()) {
       ScanSpec.Builder narrowed = spec.toBuilder().mergeFrom(runtimeFilters.getSpec());
       narrowed.setTakesPartitionedParts(false);
-      planned = Engine.call(Request.newBuilder().setPlanScan(narrowed)).getScanPlan().getPartsList();
+      planned =
+          Engine.call(Request.newBuilder().setPlanScan(narrowed)).getScanPlan().getPartsList();
     }
-    String[][] locations = Bridge.get().locations(planned.stream().mapToLong(ScanPart::getAffinity).toArray());
+    String[][] locations =
+        Bridge.get().locations(planned.stream().mapToLong(ScanPart::getAffinity).toArray());
     StructType keys = Types.toSpark(plan.getKeyFieldsList());
     InputPartition[] parts = new InputPartition[locations.length];
     for (int i = 0; i < parts.length; i++) {
@@ -208,7 +216,9 @@ public final class LancetScan
   public PartitionReader<ColumnarBatch> readGathered() {
     return readers.createColumnarReader(
         new PartReader.Part(
-            ReadScan.newBuilder().setPart(ScanPart.getDefaultInstance()).build().toByteArray(), null, null));
+            ReadScan.newBuilder().setPart(ScanPart.getDefaultInstance()).build().toByteArray(),
+            null,
+            null));
   }
 
   @Override

@@ -29,7 +29,6 @@ import org.apache.spark.sql.connector.expressions.aggregate.Count;
 import org.apache.spark.sql.connector.expressions.aggregate.CountStar;
 import org.apache.spark.sql.connector.expressions.aggregate.Max;
 import org.apache.spark.sql.connector.expressions.aggregate.Min;
-import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.connector.expressions.filter.Predicate;
 import org.apache.spark.sql.connector.read.Scan;
 import org.apache.spark.sql.connector.read.SupportsPushDownAggregates;
@@ -38,6 +37,7 @@ import org.apache.spark.sql.connector.read.SupportsPushDownOffset;
 import org.apache.spark.sql.connector.read.SupportsPushDownRequiredColumns;
 import org.apache.spark.sql.connector.read.SupportsPushDownTopN;
 import org.apache.spark.sql.connector.read.SupportsPushDownV2Filters;
+import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.sql.types.StructType;
@@ -125,7 +125,8 @@ public final class LancetScanBuilder
 
   /** Returns null for anything but a column that the scan can compare. */
   private DataType typeOf(Expression column) {
-    DataType type = column instanceof NamedReference ? predicates.typeOf((NamedReference) column) : null;
+    DataType type =
+        column instanceof NamedReference ? predicates.typeOf((NamedReference) column) : null;
     return Types.isComparable(type) ? type : null;
   }
 
@@ -145,20 +146,34 @@ public final class LancetScanBuilder
       boolean counts = function instanceof Count && !((Count) function).isDistinct();
       if (function instanceof CountStar) {
         pushing.addAggregatesBuilder();
-        result = result.add(functions.length == 1 ? "count" : "count" + result.size(), DataTypes.LongType, false);
-      } else if ((counts || function instanceof Min || function instanceof Max) && typeOf(function.children()[0]) != null) {
+        result =
+            result.add(
+                functions.length == 1 ? "count" : "count" + result.size(),
+                DataTypes.LongType,
+                false);
+      } else if ((counts || function instanceof Min || function instanceof Max)
+          && typeOf(function.children()[0]) != null) {
         NamedReference column = (NamedReference) function.children()[0];
-        pushing.addAggregatesBuilder().setColumn(Types.path(column.fieldNames())).setFunction(counts ? Function.COUNT : function instanceof Min ? Function.MIN : Function.MAX);
-        result = result.add("value" + result.size(), counts ? DataTypes.LongType : typeOf(column), !counts);
+        pushing
+            .addAggregatesBuilder()
+            .setColumn(Types.path(column.fieldNames()))
+            .setFunction(
+                counts ? Function.COUNT : function instanceof Min ? Function.MIN : Function.MAX);
+        result =
+            result.add(
+                "value" + result.size(), counts ? DataTypes.LongType : typeOf(column), !counts);
       } else {
         return false;
       }
     }
-    Request.Builder question = Request.newBuilder().setCanAggregate(pushing.clone().addAllColumns(Types.toFields(result)));
+    Request.Builder question =
+        Request.newBuilder().setCanAggregate(pushing.clone().addAllColumns(Types.toFields(result)));
     if (!Engine.invoke(question).getValue().getBoolean()) {
       return false;
     }
-    spec.setCount(true).addAllFacets(pushing.getFacetsList()).addAllAggregates(pushing.getAggregatesList());
+    spec.setCount(true)
+        .addAllFacets(pushing.getFacetsList())
+        .addAllAggregates(pushing.getAggregatesList());
     columns = result;
     return true;
   }

@@ -8,7 +8,9 @@ import org.apache.spark.sql.connector.expressions.SortOrder;
 import org.apache.spark.sql.connector.expressions.Transform;
 import org.apache.spark.sql.connector.write.RequiresDistributionAndOrdering;
 
-/** Asks Spark to bring a partition's rows together. That only saves files: a task takes any rows. */
+/**
+ * Asks Spark to bring a partition's rows together. That only saves files: a task takes any rows.
+ */
 public interface ClusteredWrite extends RequiresDistributionAndOrdering {
   /** Spark finds the function of a transform in the table's catalog, which a loaded path lacks. */
   static Distribution by(Transform[] terms, Name table) {

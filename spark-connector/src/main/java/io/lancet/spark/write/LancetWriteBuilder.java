@@ -35,7 +35,8 @@ public final class LancetWriteBuilder
   private final FinishWrite.Builder finish = FinishWrite.newBuilder();
 
   /** {@code aligned} says that Spark has matched a batch's columns to the table's. */
-  public LancetWriteBuilder(PlanWrite.Builder plan, LogicalWriteInfo info, boolean aligned, Distribution distribution) {
+  public LancetWriteBuilder(
+      PlanWrite.Builder plan, LogicalWriteInfo info, boolean aligned, Distribution distribution) {
     this.plan = plan.addAllFields(Types.toFields(info.schema()));
     this.info = info;
     this.aligned = aligned;

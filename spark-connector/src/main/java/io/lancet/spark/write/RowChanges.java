@@ -57,6 +57,9 @@ public final class RowChanges implements SupportsDelta {
       target.addPinned(0, scanned);
     }
     return new LancetWriteBuilder(
-        PlanWrite.newBuilder().setTarget(target).setMode(WritePlan.Mode.CHANGE), info, true, Distributions.unspecified());
+        PlanWrite.newBuilder().setTarget(target).setMode(WritePlan.Mode.CHANGE),
+        info,
+        true,
+        Distributions.unspecified());
   }
 }
