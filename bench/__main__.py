@@ -64,7 +64,15 @@ SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure | str]]] = {
     "segments": segments.run,
     "s3": s3.run,
 }
-LINUX_ONLY = ["memory", "planning", "partition-planning", "growth", "growth-join", "growth-vectors", "segments"]
+LINUX_ONLY = [
+    "memory",
+    "planning",
+    "partition-planning",
+    "growth",
+    "growth-join",
+    "growth-vectors",
+    "segments",
+]
 OPTIONAL = [*LINUX_ONLY, "s3"]
 
 

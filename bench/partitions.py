@@ -33,7 +33,9 @@ def one_day(work: Workspace) -> Iterator[Figure]:
 
     def read(name: str, day: int) -> tuple[int, ...]:
         where = f"day = DATE '{FIRST_DAY + timedelta(days=day)}'"
-        return tuple(spark.sql(f"SELECT sum(id), sum(octet_length(body)) FROM {name} WHERE {where}").collect()[0])
+        return tuple(
+            spark.sql(f"SELECT sum(id), sum(octet_length(body)) FROM {name} WHERE {where}").collect()[0]
+        )
 
     sides = [partial(read, ours.name), partial(read, "days")]
     own, peer = race(work.pid, sides, range(WARM_UP_DAYS), range(WARM_UP_DAYS, WARM_UP_DAYS + TIMED_DAYS))
@@ -48,7 +50,9 @@ def planning(work: Workspace) -> Iterator[Figure]:
 
     def create(count: int) -> Lancet:
         table = Lancet.at(spark, work.new_path())
-        spark.range(count).selectExpr("id", "id AS k").write.format("lance").partitionBy("k").save(str(table.path))
+        spark.range(count).selectExpr("id", "id AS k").write.format("lance").partitionBy("k").save(
+            str(table.path)
+        )
         check("rows of one partition", spark.sql(f"SELECT id FROM {table.name} WHERE k = 7").first(), (7,))
         return table
 
@@ -63,5 +67,8 @@ def planning(work: Workspace) -> Iterator[Figure]:
     for name, where in {"one partition": "k = 7", "all but one": "k <> 7"}.items():
         pairs = [(cost(many, where), cost(few, where)) for _ in range(WARM_UPS + ROUNDS)]
         ours, theirs = map(median, zip(*pairs[WARM_UPS:], strict=True))
-        label, peer = f"CPU time to plan a scan of {name}, of {fragments:,}", f"ourselves with {fragments // TIMES:,}"
+        label, peer = (
+            f"CPU time to plan a scan of {name}, of {fragments:,}",
+            f"ourselves with {fragments // TIMES:,}",
+        )
         yield Figure(label, ours, peer, theirs, TIMES, note="table not yet cached")

@@ -95,15 +95,21 @@ class Glue(OverHttp):
         self.relay(stack)
         own = {"endpoint": self.endpoint, "region": REGION, "access_key_id": KEY, "secret_access_key": SECRET}
         self.options, self.peer = {"impl": "glue", **own}, glue.GlueNamespace(**own)
-        self.client = boto3.client("glue", REGION, endpoint_url=self.endpoint, aws_access_key_id=KEY, aws_secret_access_key=SECRET)
+        self.client = boto3.client(
+            "glue", REGION, endpoint_url=self.endpoint, aws_access_key_id=KEY, aws_secret_access_key=SECRET
+        )
 
     def throttled(self):
         return Response(json.dumps({"__type": "ThrottlingException", "Message": "Rate exceeded"}), 400)
 
     def carry_out(self, request):
-        self.keys.append(re.search("Credential=([^/]*)/.*/glue/aws4_request", request.headers["Authorization"])[1])
+        self.keys.append(
+            re.search("Credential=([^/]*)/.*/glue/aws4_request", request.headers["Authorization"])[1]
+        )
         with self._lock:
-            reply = Response.from_app(self._moto, request.environ | {"wsgi.input": io.BytesIO(request.get_data())}, buffered=True)
+            reply = Response.from_app(
+                self._moto, request.environ | {"wsgi.input": io.BytesIO(request.get_data())}, buffered=True
+            )
         if listing := re.search(r"Get(Table|Database)s$", request.headers["X-Amz-Target"]):
             start, body = int(json.loads(request.data).get("NextToken", 0)), json.loads(reply.data)
             if (key := f"{listing[1]}List") in body:
@@ -112,7 +118,10 @@ class Glue(OverHttp):
         return reply
 
     def add_foreign(self, namespace, name):
-        self.client.create_table(DatabaseName=namespace, TableInput={"Name": name, "StorageDescriptor": {"Location": "s3://none/x"}})
+        self.client.create_table(
+            DatabaseName=namespace,
+            TableInput={"Name": name, "StorageDescriptor": {"Location": "s3://none/x"}},
+        )
 
 
 class Polaris(OverHttp):
@@ -123,12 +132,21 @@ class Polaris(OverHttp):
         self.carry_out = polaris_stub.Stub()
         self.relay(stack)
         self._token, login = self.carry_out.new_token(), f"{polaris_stub.CLIENT}:{polaris_stub.SECRET}"
-        self.options = {"impl": "polaris", "endpoint": self.endpoint, "credential": login, "parent": self.parent[0]}
+        self.options = {
+            "impl": "polaris",
+            "endpoint": self.endpoint,
+            "credential": login,
+            "parent": self.parent[0],
+        }
         self.peer = polaris.PolarisNamespace(endpoint=self.endpoint, auth_token=self._token)
 
     def add_foreign(self, namespace, name):
         path = polaris_stub.TABLES.replace("<namespace>", namespace)
-        self.post(path, {"name": name, "format": "delta", "base-location": "s3://none/x"}, Authorization=f"Bearer {self._token}")
+        self.post(
+            path,
+            {"name": name, "format": "delta", "base-location": "s3://none/x"},
+            Authorization=f"Bearer {self._token}",
+        )
 
     def with_keys(self, request, reply, keys):
         asks = request.headers.get("Polaris-Generic-Table-Access-Delegation") == "vended-credentials"
@@ -138,7 +156,10 @@ class Polaris(OverHttp):
 def icebergs_keys(keys):
     names = ["access-key-id", "secret-access-key", "session-token", "session-token-expires-at-ms"]
     config = {f"s3.{name}": str(value) for name, value in zip(names, keys, strict=True)}
-    return [{"prefix": "s3://", "config": config}, {"prefix": "s3://another-bucket/", "config": {"s3.access-key-id": "wrong"}}]
+    return [
+        {"prefix": "s3://", "config": config},
+        {"prefix": "s3://another-bucket/", "config": {"s3.access-key-id": "wrong"}},
+    ]
 
 
 class Iceberg(OverHttp):
@@ -149,7 +170,11 @@ class Iceberg(OverHttp):
     def __init__(self, stack, folder):
         super().__init__(folder)
         self.port = free_port()
-        stack.enter_context(running([*java(fetched("iceberg") / "*"), HERE / "IcebergServer.java", self.port], folder, self.port))
+        stack.enter_context(
+            running(
+                [*java(fetched("iceberg") / "*"), HERE / "IcebergServer.java", self.port], folder, self.port
+            )
+        )
         self.relay(stack)
         self.options = {"impl": "iceberg", "endpoint": self.endpoint, "parent": "main"}
         self.peer = iceberg.IcebergNamespace(endpoint=self.endpoint)
@@ -158,7 +183,10 @@ class Iceberg(OverHttp):
         if request.path == "/v1/config":
             return Response(json.dumps({"defaults": {"prefix": "served"}, "overrides": {}}))
         assert request.path.startswith("/v1/served/")
-        return self.forward(request, request.environ["RAW_URI"].replace("/served", "", 1).replace("pageSize=100", "pageSize=2"))
+        return self.forward(
+            request,
+            request.environ["RAW_URI"].replace("/served", "", 1).replace("pageSize=100", "pageSize=2"),
+        )
 
     def add_foreign(self, namespace, name):
         schema = {"type": "struct", "fields": [{"id": 1, "name": "x", "type": "int", "required": False}]}
@@ -181,8 +209,15 @@ class Unity(OverHttp):
             "hibernate.connection.driver_class=org.h2.Driver\nhibernate.hbm2ddl.auto=update\n"
             "hibernate.connection.url=jdbc:h2:mem:unity;DB_CLOSE_DELAY=-1\n"
         )
-        command = [*java(fetched("unity") / "*"), "io.unitycatalog.server.UnityCatalogServer", "--port", self.port]
-        stack.enter_context(running(command, folder, self.port, AWS_EC2_METADATA_DISABLED="true", AWS_REGION=REGION))
+        command = [
+            *java(fetched("unity") / "*"),
+            "io.unitycatalog.server.UnityCatalogServer",
+            "--port",
+            self.port,
+        ]
+        stack.enter_context(
+            running(command, folder, self.port, AWS_EC2_METADATA_DISABLED="true", AWS_REGION=REGION)
+        )
         self.relay(stack)
         self.post(f"{self.API}/catalogs", {"name": "main"})
         self.options = {"impl": "unity", "endpoint": self.endpoint, "catalog": "main", "parent": "main"}
@@ -199,7 +234,16 @@ class Unity(OverHttp):
         field = json.dumps({"name": "x", "type": "long", "nullable": True, "metadata": {}})
         column = {"name": "x", "type_text": "bigint", "type_name": "LONG", "type_json": field, "position": 0}
         table = {"catalog_name": "main", "schema_name": namespace, "name": name, "storage_location": location}
-        self.post(f"{self.API}/tables", table | {"table_type": "EXTERNAL", "data_source_format": "TEXT", "columns": [column], "properties": properties})
+        self.post(
+            f"{self.API}/tables",
+            table
+            | {
+                "table_type": "EXTERNAL",
+                "data_source_format": "TEXT",
+                "columns": [column],
+                "properties": properties,
+            },
+        )
 
     def register(self, namespace, name, location):
         """The peer's own placeholder column is one that this server refuses."""
@@ -230,19 +274,34 @@ class Hive2(Metastore):
             "metastore.expression.proxy": "org.apache.hadoop.hive.metastore.DefaultPartitionExpressionProxy",
             "metastore.task.threads.always": "org.apache.hadoop.hive.metastore.events.EventCleanerTask",
         }
-        entries = "".join(f"<property><name>{name}</name><value>{value}</value></property>" for name, value in site.items())
+        entries = "".join(
+            f"<property><name>{name}</name><value>{value}</value></property>" for name, value in site.items()
+        )
         (folder / "hive-site.xml").write_text(f"<configuration>{entries}</configuration>")
         (folder / "log.properties").write_text("rootLogger.level = warn\n")
-        command = [*java(folder, self.jars() / "*"), "-Dlog4j.configurationFile=log.properties", self.MAIN, "-p", self.port]
+        command = [
+            *java(folder, self.jars() / "*"),
+            "-Dlog4j.configurationFile=log.properties",
+            self.MAIN,
+            "-p",
+            self.port,
+        ]
         stack.enter_context(running(command, folder, self.port))
-        relay = stack.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), lambda client, *_: self._relay(client)))
+        relay = stack.enter_context(
+            socketserver.ThreadingTCPServer(("127.0.0.1", 0), lambda client, *_: self._relay(client))
+        )
         relay.daemon_threads = True
         threading.Thread(target=relay.serve_forever, args=[0.02], daemon=True).start()
         stack.callback(relay.shutdown)
         self.uri, name = f"thrift://127.0.0.1:{self.port}", type(self).__name__.lower()
-        self.options = {"impl": name, "hadoop.hive.metastore.uris": f"thrift://127.0.0.1:{relay.server_address[1]}"}
+        self.options = {
+            "impl": name,
+            "hadoop.hive.metastore.uris": f"thrift://127.0.0.1:{relay.server_address[1]}",
+        }
         self.options |= {"parent": self.parent[0]} if self.parent else {}
-        self.peer = (hive3.Hive3Namespace if self.parent else hive2.Hive2Namespace)(uri=self.uri, root=f"file://{folder}/warehouse")
+        self.peer = (hive3.Hive3Namespace if self.parent else hive2.Hive2Namespace)(
+            uri=self.uri, root=f"file://{folder}/warehouse"
+        )
 
     def jars(self):
         return CACHE / "spark/3.5.10/pyspark/jars"
@@ -259,17 +318,30 @@ class Hive2(Metastore):
         with socket.create_connection(("127.0.0.1", self.port)) as server, contextlib.suppress(OSError):
             lost = False
             threading.Thread(target=replies, daemon=True).start()
-            while (request := client.recv(1 << 16)) and (fault := self.take_fault(request.decode("latin-1"))) != "throttle":
+            while (request := client.recv(1 << 16)) and (
+                fault := self.take_fault(request.decode("latin-1"))
+            ) != "throttle":
                 lost = fault == "lose"
                 time.sleep(3 * (fault == "stall"))
                 server.sendall(request)
             server.shutdown(socket.SHUT_RDWR)
 
     def _add(self, namespace, name, parameters, input_format):
-        serde = ttypes.SerDeInfo(serializationLib="org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe", parameters={})
+        serde = ttypes.SerDeInfo(
+            serializationLib="org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe", parameters={}
+        )
         storage = ttypes.StorageDescriptor(cols=[], inputFormat=input_format, serdeInfo=serde, parameters={})
         with self.peer.client as client:
-            client.create_table(ttypes.Table(name, namespace, sd=storage, partitionKeys=[], parameters=parameters, tableType="EXTERNAL_TABLE"))
+            client.create_table(
+                ttypes.Table(
+                    name,
+                    namespace,
+                    sd=storage,
+                    partitionKeys=[],
+                    parameters=parameters,
+                    tableType="EXTERNAL_TABLE",
+                )
+            )
             return client.get_table(namespace, name).sd.location.removeprefix("file:")
 
     def register_as_java_does(self, namespace, name):

@@ -22,7 +22,11 @@ ROUTES = Map(
 
 
 def reply(body=None, status=200):
-    return Response(None if body is None else json.dumps(body), 204 if body is None else status, content_type="application/json")
+    return Response(
+        None if body is None else json.dumps(body),
+        204 if body is None else status,
+        content_type="application/json",
+    )
 
 
 def error(status, kind, message=""):
@@ -67,7 +71,11 @@ class Stub:
 
     def _namespaces_route(self, request):
         if request.method == "GET":
-            own = [name for name in sorted(self._tables) if name.rpartition("\x1f")[0] == request.args.get("parent", "")]
+            own = [
+                name
+                for name in sorted(self._tables)
+                if name.rpartition("\x1f")[0] == request.args.get("parent", "")
+            ]
             return page(request, "namespaces", [name.split("\x1f") for name in own])
         if (name := "\x1f".join(request.json["namespace"])) in self._tables:
             return error(409, "AlreadyExistsException")
@@ -85,7 +93,11 @@ class Stub:
     def _tables_route(self, request, namespace):
         tables = self._tables[namespace]
         if request.method == "GET":
-            return page(request, "identifiers", [{"namespace": namespace.split("\x1f"), "name": name} for name in sorted(tables)])
+            return page(
+                request,
+                "identifiers",
+                [{"namespace": namespace.split("\x1f"), "name": name} for name in sorted(tables)],
+            )
         if tables.setdefault(request.json["name"], request.json) is not request.json:
             return error(409, "AlreadyExistsException")
         return reply({"table": request.json})

@@ -38,7 +38,9 @@ def running(command, folder, port, **variables):
 
     with (
         open(folder / "server.log", "w") as log,
-        subprocess.Popen(list(map(str, command)), cwd=folder, stdout=log, stderr=log, env=os.environ | variables) as program,
+        subprocess.Popen(
+            list(map(str, command)), cwd=folder, stdout=log, stderr=log, env=os.environ | variables
+        ) as program,
     ):
         try:
             eventually(listens, 240)

@@ -12,7 +12,15 @@ ALL = ", ".join(f"min({name}), max({name}), count({name})" for name in NAMES) + 
 
 
 def row(i, text):
-    values = (text, date(2026, 1, 1 + i % 28), datetime.fromtimestamp(i - 9, UTC), Decimal(i - 20) / 4, i > 50, (i or None,), -0.0)
+    values = (
+        text,
+        date(2026, 1, 1 + i % 28),
+        datetime.fromtimestamp(i - 9, UTC),
+        Decimal(i - 20) / 4,
+        i > 50,
+        (i or None,),
+        -0.0,
+    )
     return (i, *(None if i % 7 == place else value for place, value in enumerate(values)))
 
 
@@ -43,7 +51,9 @@ def test_zone_maps_answer_where_they_are_exact(db):
     check(db, reads=1)
     db("DELETE FROM {t} WHERE id = 0")
     check(db, reads=2)
-    db("CREATE OR REPLACE TEMP VIEW lower AS SELECT _rowaddr, _fragid, DATE '1999-01-01' AS d FROM {t} WHERE id = 40")
+    db(
+        "CREATE OR REPLACE TEMP VIEW lower AS SELECT _rowaddr, _fragid, DATE '1999-01-01' AS d FROM {t} WHERE id = 40"
+    )
     db("ALTER TABLE {t} UPDATE COLUMNS d FROM lower")
     check(db, reads=3)
     db("OPTIMIZE {t}")
@@ -71,7 +81,18 @@ def test_the_manifest_and_the_partitions_answer(db):
 @pytest.mark.core
 def test_spark_keeps_what_is_not_exact_here(db):
     db.create(ROWS, columns=COLUMNS)
-    for select in ["max(x)", "count(DISTINCT id), max(id)", "max(id + 1)", "sum(id), min(id)", "avg(id)", "max(s)"]:
+    for select in [
+        "max(x)",
+        "count(DISTINCT id), max(id)",
+        "max(id + 1)",
+        "sum(id), min(id)",
+        "avg(id)",
+        "max(s)",
+    ]:
         assert "aggregates:" not in db.plan(f"SELECT {select} FROM {{t}}")
-    assert db("SELECT flag, max(id) FROM {t} GROUP BY flag ORDER BY 2") == [(False, 50), (None, 88), (True, 89)]
+    assert db("SELECT flag, max(id) FROM {t} GROUP BY flag ORDER BY 2") == [
+        (False, 50),
+        (None, 88),
+        (True, 89),
+    ]
     assert db("SELECT max(id) + 1, max(id), count(x) FROM {t}") == [(90, 89, 78)]

@@ -22,7 +22,9 @@ def test_optimize_keeps_partitions_apart_and_takes_where(db):
     db.append(DOCUMENTS[60:])
     db.index("num_segments = 2")
     assert db("OPTIMIZE {t} WHERE day = 9 OR 1 = 0") == db("OPTIMIZE {t} WHERE false") == [(0, 0, 0, 0)]
-    assert db("optimize {t} where DAY in ('1', 1 + 1) /* with */ with (target_rows_per_fragment = 99)") == [(4, 2, 4, 2)]
+    assert db("optimize {t} where DAY in ('1', 1 + 1) /* with */ with (target_rows_per_fragment = 99)") == [
+        (4, 2, 4, 2)
+    ]
     assert sizes(db) == [(0, 15), (0, 15), (1, 30), (2, 30), (3, 15), (3, 15)]
     assert db("OPTIMIZE {t} WITH (max_source_fragments = 2)") == [(2, 1, 2, 1)]
     db("OPTIMIZE {t}")
@@ -54,16 +56,25 @@ def test_an_order_keeps_row_ids_versions_and_indexes(db, stable):
     properties = f"TBLPROPERTIES (enable_stable_row_ids = {stable}, 'v.arrow.fixed-size-list.size' = 2)"
     db.create(rows[:200], rows[200:400], columns=f"{COLUMNS}, v ARRAY<FLOAT>", properties=properties)
     db.index("num_segments = 2")
-    for name, how in {"b": "btree (id)", "m": "bitmap (day)", "z": "zonemap (day)", "v": "ivf_flat (v) WITH (num_partitions = 2)"}.items():
+    for name, how in {
+        "b": "btree (id)",
+        "m": "bitmap (day)",
+        "z": "zonemap (day)",
+        "v": "ivf_flat (v) WITH (num_partitions = 2)",
+    }.items():
         db(f"ALTER TABLE {{t}} CREATE INDEX {name} USING {how}")
     db.append(rows[400:])
     db("DELETE FROM {t} WHERE id % 10 = 3")
     rows = [row for row in rows if row[0] % 10 != 3]
     lineage = "SELECT id, _rowid, _row_created_at_version, _row_last_updated_at_version FROM {t}"
     before = sorted(db(lineage))
-    assert db("OPTIMIZE {t} ORDER BY day DESC NULLS FIRST, id WITH (target_rows_per_fragment = 200)")[0][:2] == (3, 3)
+    assert db("OPTIMIZE {t} ORDER BY day DESC NULLS FIRST, id WITH (target_rows_per_fragment = 200)")[0][
+        :2
+    ] == (3, 3)
     stored = [row for fragment in db.fragments("day", "id") for row in fragment]
-    assert stored == sorted(((day, i) for i, _, day, _ in rows), key=lambda row: (-99 if row[0] is None else -row[0], row[1]))
+    assert stored == sorted(
+        ((day, i) for i, _, day, _ in rows), key=lambda row: (-99 if row[0] is None else -row[0], row[1])
+    )
     assert db.rows() == same(rows)
     assert stable == "false" or sorted(db(lineage)) == before
     assert {index["indexed_percent"] for index in db.indexes().values()} == {100}
@@ -90,10 +101,14 @@ def test_an_order_of_one_partition_leaves_no_stale_postings(db):
 
 
 def test_a_z_order_makes_each_fragment_narrow_in_every_column(db):
-    db("CREATE TABLE {t} AS SELECT pow(2, id % 32) AS x, string(100 + id div 32) AS y FROM range(1024) ORDER BY rand(1)")
+    db(
+        "CREATE TABLE {t} AS SELECT pow(2, id % 32) AS x, string(100 + id div 32) AS y FROM range(1024) ORDER BY rand(1)"
+    )
     before = db.rows()
     db("OPTIMIZE {t} ZORDER BY (x, Y) WITH (target_rows_per_fragment = 64)")
-    spreads = [tuple(len(set(column)) for column in zip(*rows, strict=True)) for rows in db.fragments("x", "y")]
+    spreads = [
+        tuple(len(set(column)) for column in zip(*rows, strict=True)) for rows in db.fragments("x", "y")
+    ]
     assert spreads == [(8, 8)] * 16 and db.rows() == before
 
 
@@ -111,7 +126,9 @@ def test_an_order_keeps_every_stored_value(by_path):
     lance.write_dataset(pa.table(columns), by_path.path, max_rows_per_file=2, data_storage_version="2.2")
     before = by_path.dataset().to_table(blob_handling="all_binary").to_pandas().sort_values("id")
     by_path("OPTIMIZE {t} ORDER BY id")
-    assert by_path.dataset().to_table(blob_handling="all_binary").to_pandas().to_string(index=False) == before.to_string(index=False)
+    assert by_path.dataset().to_table(blob_handling="all_binary").to_pandas().to_string(
+        index=False
+    ) == before.to_string(index=False)
     assert by_path("SELECT length(blob) FROM {t}") == [(None,), (1,), (100_000,)]
 
 
@@ -120,7 +137,9 @@ def sort_beyond_memory(db):
     db("OPTIMIZE {t} ORDER BY k")
     keys = db.dataset().to_table(["k"])["k"].to_pylist()
     assert keys == sorted(keys)
-    assert db("SELECT count(DISTINCT id), count_if(k = hash(id) AND body = repeat(md5(string(id)), 30)) FROM {t}") == [(100_000, 100_000)]
+    assert db(
+        "SELECT count(DISTINCT id), count_if(k = hash(id) AND body = repeat(md5(string(id)), 30)) FROM {t}"
+    ) == [(100_000, 100_000)]
 
 
 def test_rows_that_outgrow_memory_are_sorted_on_disk(tmp_path):

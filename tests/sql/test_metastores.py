@@ -21,7 +21,11 @@ from launch import CATALOG
 
 # ruff: noqa: F811
 NUMBERS = itertools.count()
-KINDS = [Glue, Polaris, *(pytest.param(kind, marks=pytest.mark.slow) for kind in [Hive2, Hive3, Unity, Iceberg])]
+KINDS = [
+    Glue,
+    Polaris,
+    *(pytest.param(kind, marks=pytest.mark.slow) for kind in [Hive2, Hive3, Unity, Iceberg]),
+]
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -144,7 +148,12 @@ def test_a_failed_create_leaves_no_entry_and_a_race_has_one_winner(ours):
 
 
 def test_throttling_is_retried_and_a_lost_reply_resolved(server, ours):
-    server.faults += [(server.CREATE, "throttle"), (server.CREATE, "lose"), (server.ANY, "throttle"), (server.ANY, "lose")]
+    server.faults += [
+        (server.CREATE, "throttle"),
+        (server.CREATE, "lose"),
+        (server.ANY, "throttle"),
+        (server.ANY, "lose"),
+    ]
     docs = table(ours, "docs")
     docs.create([(1, "fox")])
     assert docs.rows() == [(1, "fox")] and not server.faults
@@ -188,7 +197,10 @@ def test_vended_keys_are_renewed_within_a_task_and_shown_nowhere(server, catalog
         store.keys -= expired
     insert.result()
     assert docs.ids("true") == [1, 2]
-    shown = [docs(text) for text in ["EXPLAIN EXTENDED SELECT * FROM {t}", "DESCRIBE EXTENDED {t}", "SHOW CREATE TABLE {t}"]]
+    shown = [
+        docs(text)
+        for text in ["EXPLAIN EXTENDED SELECT * FROM {t}", "DESCRIBE EXTENDED {t}", "SHOW CREATE TABLE {t}"]
+    ]
     store.refuses = lambda request: request.method == "PUT"
     shown.append(docs.fails("INSERT INTO {t} VALUES (3, 'jay')", "AccessDenied"))
     assert not [secret for secret in [SECRET, token] if secret in str(shown)]
@@ -220,8 +232,15 @@ def test_glue_assumes_a_role(server, stack, tmp_path):
         return Response.from_app(sts, request.environ, buffered=True)
 
     options = server.options | {"assume_role_arn": "arn:aws:iam::123456789012:role/lake"}
-    settings = {"spark.sql.catalog.glue": CATALOG} | {f"spark.sql.catalog.glue.{key}": value for key, value in options.items()}
-    submit(list_namespaces, tmp_path, settings, variables={"AWS_ENDPOINT_URL_STS": stack.enter_context(serving(answer))})
+    settings = {"spark.sql.catalog.glue": CATALOG} | {
+        f"spark.sql.catalog.glue.{key}": value for key, value in options.items()
+    }
+    submit(
+        list_namespaces,
+        tmp_path,
+        settings,
+        variables={"AWS_ENDPOINT_URL_STS": stack.enter_context(serving(answer))},
+    )
     assert len(asked) == 1 and KEY in asked[0] and server.keys[-1].startswith("ASIA")
 
 
@@ -238,5 +257,7 @@ def test_a_wrong_address_is_no_missing_table(server, catalog, stack):
     catalog(**server.options | {key: "127.0.0.1"}).fails("SHOW NAMESPACES IN {t}", "to an address such as")
     address = stack.enter_context(serving(lambda request: Response("<html>Not Found</html>", 404)))
     address = address.replace("http", "thrift") if isinstance(server, Hive2) else address
-    error = catalog(**server.options | {key: address}, max_retries=0, read_timeout=500).fails("DROP TABLE IF EXISTS {t}.db.t")
+    error = catalog(**server.options | {key: address}, max_retries=0, read_timeout=500).fails(
+        "DROP TABLE IF EXISTS {t}.db.t"
+    )
     assert "catalog" in str(error)

@@ -86,7 +86,13 @@ def conditions(rng):
         ("days(ts)", 8, "ts_day=1969-11-30", "ts < TIMESTAMP '1969-12-01'"),
         ("days(d), price", 12, "d_day=1969-11-30/price=0.00", "d = '1969-11-30' AND price > 0"),
         ("hours(ts)", 13, "ts_hour=1969-11-30-22", "ts = TIMESTAMP '1969-11-30 23:00:00'"),
-        pytest.param("bucket(3, id), place.y", 7, "id_bucket=0/place.y=0", "id = 4 AND place.y = 1", marks=pytest.mark.core),
+        pytest.param(
+            "bucket(3, id), place.y",
+            7,
+            "id_bucket=0/place.y=0",
+            "id = 4 AND place.y = 1",
+            marks=pytest.mark.core,
+        ),
         ("bucket(64, name), ts", 17, None, "ts = TIMESTAMP '1969-11-30 23:00:00'"),
     ],
 )
@@ -97,14 +103,28 @@ def test_pruning_changes_no_answer(db, terms, count, first, narrow):
     assert first in (None, shown(db)[0])
     assert f"partitions: 1 of {count}" in db.plan(f"SELECT * FROM {{t}} WHERE {narrow}")
     asked = [narrow, *conditions(random.Random(terms))]
-    [expected] = db(f"SELECT {', '.join(f'collect_list(if({c}, nvl(id, 99), NULL))' for c in asked)} FROM plain")
+    [expected] = db(
+        f"SELECT {', '.join(f'collect_list(if({c}, nvl(id, 99), NULL))' for c in asked)} FROM plain"
+    )
     for condition, ids in zip(asked, expected, strict=True):
         found = db(f"SELECT nvl(id, 99) FROM {{t}} WHERE {condition}")
         assert sorted(i for (i,) in found) == sorted(ids), condition
         assert db.one(f"SELECT count(*) FROM {{t}} WHERE {condition}") == len(ids), condition
 
 
-@pytest.mark.parametrize("term", ["bucket(5, id)", "bucket(5, name)", "bucket(5, d)", "bucket(5, ts)", "years(ts)", "months(d)", "days(ts)", "hours(ts)"])
+@pytest.mark.parametrize(
+    "term",
+    [
+        "bucket(5, id)",
+        "bucket(5, name)",
+        "bucket(5, d)",
+        "bucket(5, ts)",
+        "years(ts)",
+        "months(d)",
+        "days(ts)",
+        "hours(ts)",
+    ],
+)
 def test_spark_shuffles_by_the_values_that_cut_the_fragments(db, term):
     db.create(TYPED_ROWS, columns=TYPED, properties=f"PARTITIONED BY ({term})")
     pairs = db(f"SELECT DISTINCT _fragid, lance.{term} FROM {{t}}")
@@ -134,12 +154,18 @@ def test_a_search_skips_partitions_and_scores_by_the_whole_table(db):
 def test_a_joins_filter_skips_partitions(db, tmp_path):
     daily(db)
     db.set("spark.lancet.scan.taskBytes", "1")
-    db.spark.createDataFrame([(1, "a"), (2, "b")], "day INT, label STRING").write.parquet(str(tmp_path / "days"))
+    db.spark.createDataFrame([(1, "a"), (2, "b")], "day INT, label STRING").write.parquet(
+        str(tmp_path / "days")
+    )
     join = f"SELECT id FROM {{t}} JOIN parquet.`{tmp_path}/days` USING (day) WHERE label = 'b'"
     db.set("spark.sql.adaptive.enabled", "false")
     rows, tasks = db.tasks(join)
     assert sorted(rows) == [(i,) for i in range(2, 120, 4)]
-    assert tasks[-1] == db.tasks("SELECT id FROM {t} WHERE day = 2")[1][-1] < db.tasks("SELECT id FROM {t}")[1][-1]
+    assert (
+        tasks[-1]
+        == db.tasks("SELECT id FROM {t} WHERE day = 2")[1][-1]
+        < db.tasks("SELECT id FROM {t}")[1][-1]
+    )
 
 
 @pytest.mark.core
@@ -147,7 +173,9 @@ def test_a_joins_filter_skips_partitions(db, tmp_path):
 def test_tables_partitioned_alike_join_without_a_shuffle(db, terms):
     other = Db(db.spark, db.t + "_other")
     for table in db, other:
-        table.create(DOCUMENTS[:20], DOCUMENTS[20:24], columns=COLUMNS, properties=f"PARTITIONED BY ({terms})")
+        table.create(
+            DOCUMENTS[:20], DOCUMENTS[20:24], columns=COLUMNS, properties=f"PARTITIONED BY ({terms})"
+        )
     db.set("spark.sql.sources.v2.bucketing.enabled", "true")
     db.set("spark.sql.sources.v2.bucketing.pushPartValues.enabled", "true")
     db.set("spark.sql.autoBroadcastJoinThreshold", "-1")
@@ -179,7 +207,16 @@ def test_an_overwrite_replaces_its_partitions_and_keeps_the_index(db, stable):
     assert shown(db) == ["day=5"]
 
 
-@pytest.mark.parametrize(("kind", "value"), [("DATE", "2026-01-31"), ("STRING", "a''b"), ("DECIMAL(5, 2)", "1.5"), ("TINYINT", "3"), ("TIMESTAMP", "2026-01-31 12:00:00")])
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("DATE", "2026-01-31"),
+        ("STRING", "a''b"),
+        ("DECIMAL(5, 2)", "1.5"),
+        ("TINYINT", "3"),
+        ("TIMESTAMP", "2026-01-31 12:00:00"),
+    ],
+)
 def test_a_static_partition_of_any_type(db, kind, value):
     db(f"CREATE TABLE {{t}} (id INT, k {kind}) PARTITIONED BY (k)")
     db("INSERT INTO {t} VALUES (0, NULL)")
@@ -260,7 +297,9 @@ def test_row_changes_move_rows_to_their_partitions(db, stable):
     ids = dict(db("SELECT id, _rowid FROM {t}"))
     assert "partitions: 1 of 4" in db.plan("UPDATE {t} SET day = id % 3 WHERE day = 3")
     db("UPDATE {t} SET day = id % 3 WHERE day = 3")
-    db("MERGE INTO {t} t USING VALUES (0, 5), (999, 6) s(id, day) ON t.id = s.id WHEN MATCHED THEN UPDATE SET day = s.day WHEN NOT MATCHED THEN INSERT (id, body, day) VALUES (s.id, 'x', s.day)")
+    db(
+        "MERGE INTO {t} t USING VALUES (0, 5), (999, 6) s(id, day) ON t.id = s.id WHEN MATCHED THEN UPDATE SET day = s.day WHEN NOT MATCHED THEN INSERT (id, body, day) VALUES (s.id, 'x', s.day)"
+    )
     db("DELETE FROM {t} WHERE day = 2")
     expected = [(i, text, 5 if i == 0 else i % 3 if day == 3 else day) for i, text, day in DOCUMENTS]
     assert db.rows() == same([row for row in expected if row[2] != 2] + [(999, "x", 6)])
@@ -284,7 +323,9 @@ def test_other_writers_leave_the_answers_right(db):
     db.dataset().update({"day": "1"}, "id = 3")
     rows[3] = (*rows[3][:2], 1)
     check()
-    assert "partitions: 1 of 3 (and fragments of no known one: 2)" in db.plan("SELECT * FROM {t} WHERE day = 1")
+    assert "partitions: 1 of 3 (and fragments of no known one: 2)" in db.plan(
+        "SELECT * FROM {t} WHERE day = 1"
+    )
     db.dataset().optimize.compact_files()
     check()
     db.dataset().update_config({"lancet.partitions": "damaged"})
@@ -352,7 +393,9 @@ def test_interleaved_partitions_wait_on_disk(by_path):
     # A path has no catalog to give Spark the function of a bucket, so nothing is shuffled.
     rows.write.format("lance").option("max_batch_bytes", "64k").mode("append").save(by_path.path)
     assert len(by_path.dataset().get_fragments()) == 7
-    assert by_path("SELECT count(DISTINCT id), count_if(body = repeat(string(id), 60)) FROM {t}") == [(30_000, 30_000)]
+    assert by_path("SELECT count(DISTINCT id), count_if(body = repeat(string(id), 60)) FROM {t}") == [
+        (30_000, 30_000)
+    ]
     assert len(by_path("SELECT DISTINCT _fragid, lance.bucket(7, id) FROM {t}")) == 7
 
 

@@ -24,7 +24,9 @@ def every_statement(db):
     docs("ALTER TABLE {t} ADD COLUMNS (year INT)")
     db("USE db")
     db("DELETE FROM DOCS WHERE id >= 0")
-    assert dict(db("SELECT id, _score FROM docs VERSION AS OF 'first' WHERE lance_match(body, 'fox')")) == close_to(FOXES)
+    assert dict(
+        db("SELECT id, _score FROM docs VERSION AS OF 'first' WHERE lance_match(body, 'fox')")
+    ) == close_to(FOXES)
     db("VACUUM docs")
 
     frame, days = spark.range(6).selectExpr("id", "id % 2 AS day"), Db(spark, "days")
@@ -35,7 +37,9 @@ def every_statement(db):
     frame.where("id < 2").write.format("lance").mode("overwrite").saveAsTable("days")
     assert days.rows() == [(0, 0), (1, 1)] and len(days.dataset().versions()) == 4
     db("CREATE TABLE buckets USING lance PARTITIONED BY (bucket(2, id)) AS SELECT * FROM range(9)")
-    db.fails("CREATE TABLE failed USING lance AS SELECT int(raise_error('no' || id)) AS x FROM range(1)", "no0")
+    db.fails(
+        "CREATE TABLE failed USING lance AS SELECT int(raise_error('no' || id)) AS x FROM range(1)", "no0"
+    )
     db.fails("CREATE TABLE days (id INT) USING lance", "already exists")
     db.fails("CREATE TABLE filled (id INT DEFAULT 1) USING lance", "upported")
 
@@ -45,7 +49,13 @@ def every_statement(db):
     assert db("SHOW PARTITIONS plain") == [("day=1",)] and db("SELECT * FROM joined") == [(1,)]
     db.fails("OPTIMIZE plain", "Syntax error")
     db.fails("CREATE OR REPLACE TABLE plain USING lance AS SELECT 1 AS id", "another format")
-    assert sorted(table.name for table in spark.catalog.listTables() if not table.isTemporary) == ["buckets", "days", "docs", "joined", "plain"]
+    assert sorted(table.name for table in spark.catalog.listTables() if not table.isTemporary) == [
+        "buckets",
+        "days",
+        "docs",
+        "joined",
+        "plain",
+    ]
     db("DROP VIEW joined")
     db("DROP TABLE plain")
 
@@ -97,7 +107,9 @@ def three_formats(db):
             table("DELETE FROM {t} WHERE id = 1")
             table(f"CREATE OR REPLACE TABLE {{t}} USING {source} AS SELECT 3 AS id")
             assert table("SELECT * FROM {t}") == [(3,)]
-    assert db("SELECT * FROM of_delta VERSION AS OF 0") == db("SELECT * FROM of_lance VERSION AS OF 1") == [(1,)]
+    assert (
+        db("SELECT * FROM of_delta VERSION AS OF 0") == db("SELECT * FROM of_lance VERSION AS OF 1") == [(1,)]
+    )
     assert db.frame("OPTIMIZE of_delta").columns == ["path", "metrics"]
     assert db.frame("OPTIMIZE of_lance").columns[0] == "fragments_removed"
     for source in ["lance", "delta", "iceberg", "parquet"]:
@@ -106,10 +118,14 @@ def three_formats(db):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(pyspark.__version__[:3] not in ("3.5", "4.1"), reason="ci/test-jars.xml has no jars for it")
+@pytest.mark.skipif(
+    pyspark.__version__[:3] not in ("3.5", "4.1"), reason="ci/test-jars.xml has no jars for it"
+)
 def test_beside_delta_and_iceberg(tmp_path):
     jars = sorted(Path(os.environ["LANCET_CACHE"], "neighbours", pyspark.__version__).glob("*.jar"))
-    delegates = "org.apache.spark.sql.delta.catalog.DeltaCatalog, org.apache.iceberg.spark.SparkSessionCatalog"
+    delegates = (
+        "org.apache.spark.sql.delta.catalog.DeltaCatalog, org.apache.iceberg.spark.SparkSessionCatalog"
+    )
     settings = {
         "spark.jars": ",".join(map(str, [*jars, JAR])),
         "spark.sql.extensions": f"{DELTA},{ICEBERG},{launch.EXTENSIONS}",

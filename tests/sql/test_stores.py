@@ -88,16 +88,38 @@ def test_a_name_service_as_the_default_file_system(hdfs, tmp_path):
 
 def test_the_main_job_on_azure(catalog, tmp_path):
     port, key = free_port(), base64.b64encode(b"a key of the emulator").decode()
-    command = [fetched("azurite") / "node_modules/.bin/azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", port]
+    command = [
+        fetched("azurite") / "node_modules/.bin/azurite-blob",
+        "--blobHost",
+        "127.0.0.1",
+        "--blobPort",
+        port,
+    ]
     command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck"]
     with running(command, tmp_path, port, AZURITE_ACCOUNTS=f"lake:{key}"):
         headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
-        signed = "PUT" + "\n" * 12 + "".join(f"{name}:{value}\n" for name, value in headers.items()) + "/lake/lake/box\nrestype:container"
-        signature = base64.b64encode(hmac.digest(base64.b64decode(key), signed.encode(), hashlib.sha256)).decode()
+        signed = (
+            "PUT"
+            + "\n" * 12
+            + "".join(f"{name}:{value}\n" for name, value in headers.items())
+            + "/lake/lake/box\nrestype:container"
+        )
+        signature = base64.b64encode(
+            hmac.digest(base64.b64decode(key), signed.encode(), hashlib.sha256)
+        ).decode()
         with contextlib.closing(HTTPConnection("127.0.0.1", port)) as server:
-            server.request("PUT", "/lake/box?restype=container", headers=headers | {"Authorization": f"SharedKey lake:{signature}"})
+            server.request(
+                "PUT",
+                "/lake/box?restype=container",
+                headers=headers | {"Authorization": f"SharedKey lake:{signature}"},
+            )
             assert server.getresponse().status == 201
-        options = {"account_name": "lake", "account_key": key, "endpoint": f"http://127.0.0.1:{port}/lake", "allow_http": "true"}
+        options = {
+            "account_name": "lake",
+            "account_key": key,
+            "endpoint": f"http://127.0.0.1:{port}/lake",
+            "allow_http": "true",
+        }
         root = catalog(impl="dir", root="az://box/tables", **options)
         main_job(docs := table(root, "docs"))
         assert at_once(lambda i: docs(f"INSERT INTO {{t}} VALUES ({-i}, 'x')"), range(1, 4)) == [None] * 3

@@ -63,7 +63,7 @@ async fn each<T: Send + 'static>(
     let (snapshot, proved) = (snapshot.clone(), Proved::of(snapshot).await?);
     let read = move |id| {
         let (snapshot, proved, keep) = (snapshot.clone(), proved.clone(), keep.clone());
-        spawned(async move { Ok((id, keep(proved.rows(&snapshot, id).await?))) })
+        spawned(async move { proved.rows(&snapshot, id).await.map(|rows| (id, keep(rows))) })
     };
     stream::iter(fragments).map(read).buffered(4 * runtime()?.cores).boxed().try_collect().await
 }

@@ -117,14 +117,13 @@ impl<'a> Scan<'a> {
         };
         let rows = if self.spec.count { 1 } else { self.k().map_or(UNKNOWN_ROWS, |k| k as u64) };
         Ok(ScanPlan {
-            tentative: false,
             parts: vec![ScanPart::default()],
             description: facts.join(", "),
             estimated_rows: rows,
             estimated_bytes: rows * ROW_BYTES,
-            needs_preparation: false,
             gathered: self.spec.count || ranking(self.spec).is_some(),
             warnings: self.table.no_access.iter().map(warning).collect(),
+            ..ScanPlan::default()
         })
     }
 

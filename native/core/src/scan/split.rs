@@ -128,7 +128,7 @@ pub fn window(snapshot: &Snapshot, mut skip: u64, end: Option<u64>) -> Vec<ScanP
     for size in &snapshot.fragments {
         let take = u64::from(size.live).saturating_sub(skip).min(left);
         if take > 0 {
-            parts.push(ScanPart { slices: vec![whole(size)], skip, take: Some(take), affinity: 0 });
+            parts.push(ScanPart { slices: vec![whole(size)], skip, take: Some(take), ..ScanPart::default() });
         }
         left -= take;
         skip = skip.saturating_sub(size.live.into());

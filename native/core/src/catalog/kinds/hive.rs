@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use url::Url;
 
 use super::Connect;
+use crate::base::cancel::blocking;
 use crate::base::options::Options;
 use crate::catalog::metastore::thrift::{Struct, Value, call};
 use crate::catalog::metastore::{
@@ -123,7 +124,7 @@ impl Hive {
                 error => lost(format!("the metastore's {method}: {error:?}")),
             })
         };
-        let reply = tokio::task::spawn_blocking(exchange).await.map_err(lost)??;
+        let reply = blocking(exchange).await.map_err(lost)??;
         let Some(id) = reply.0.keys().find(|id| **id != 0) else { return Ok(reply) };
         let message = format!("the metastore answered: {}", reply.child(*id).text(1).unwrap_or_default());
         let code =

@@ -44,7 +44,9 @@ impl Http {
     /// Each part of `path` is escaped.
     pub fn url(&self, path: &[&str]) -> Url {
         let mut url = self.base.clone();
-        url.path_segments_mut().into_iter().for_each(|mut parts| drop(parts.pop_if_empty().extend(path)));
+        if let Ok(mut parts) = url.path_segments_mut() {
+            parts.pop_if_empty().extend(path);
+        }
         url
     }
 

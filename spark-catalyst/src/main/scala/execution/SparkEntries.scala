@@ -62,7 +62,6 @@ final class SparkEntries(session: SparkSession) extends SessionEntries {
     s"${new Path(catalog.defaultTablePath(named(table)))}-${UUID.randomUUID.toString.take(8)}.lance"
 
   override def add(table: Identifier, location: String): Unit = {
-
     val entry = CatalogTable(
       named(table),
       CatalogTableType.EXTERNAL,

@@ -15,12 +15,12 @@ final class Unstaged(catalog: TableCatalog) extends DelegatingCatalogExtension w
   setDelegateCatalog(catalog)
 
   override def stageCreate(
-      id: Identifier,
+      ident: Identifier,
       columns: StructType,
       terms: Array[Transform],
       more: Properties
   ): StagedTable = {
-    val table = Option(createTable(id, columns, terms, more)).getOrElse(loadTable(id))
+    val table = Option(createTable(ident, columns, terms, more)).getOrElse(loadTable(ident))
     new StagedTable with SupportsWrite {
       override def name() = table.name
       override def schema() = table.schema
@@ -29,27 +29,27 @@ final class Unstaged(catalog: TableCatalog) extends DelegatingCatalogExtension w
       override def newWriteBuilder(write: LogicalWriteInfo) =
         table.asInstanceOf[SupportsWrite].newWriteBuilder(write)
       override def commitStagedChanges(): Unit = ()
-      override def abortStagedChanges(): Unit = dropTable(id)
+      override def abortStagedChanges(): Unit = catalog.dropTable(ident)
     }
   }
 
   override def stageReplace(
-      id: Identifier,
+      ident: Identifier,
       columns: StructType,
       terms: Array[Transform],
       more: Properties
   ): StagedTable = {
-    loadTable(id)
-    stageCreateOrReplace(id, columns, terms, more)
+    loadTable(ident)
+    stageCreateOrReplace(ident, columns, terms, more)
   }
 
   override def stageCreateOrReplace(
-      id: Identifier,
+      ident: Identifier,
       columns: StructType,
       terms: Array[Transform],
       more: Properties
   ): StagedTable = {
-    if (tableExists(id)) dropTable(id)
-    stageCreate(id, columns, terms, more)
+    if (tableExists(ident)) dropTable(ident)
+    stageCreate(ident, columns, terms, more)
   }
 }

@@ -55,7 +55,7 @@ final class PartitionFunction implements UnboundFunction, ScalarFunction<Integer
   public BoundFunction bind(StructType arguments) {
     String types =
         unit == null ? "(tiny|small|big)?int|string|date|timestamp.*" : "date|timestamp.*";
-    DataType last = arguments.isEmpty() ? type : arguments.last().dataType();
+    DataType last = arguments.size() == 0 ? type : arguments.apply(arguments.size() - 1).dataType();
     if (!last.catalogString().matches(types)) {
       throw new UnsupportedOperationException(name + " takes no " + last.sql());
     }

@@ -5,6 +5,7 @@ import io.lancet.proto.StageTable;
 import java.util.Arrays;
 import java.util.Map;
 import org.apache.spark.sql.connector.catalog.Identifier;
+import org.apache.spark.sql.connector.catalog.TableCatalog;
 import org.apache.spark.sql.connector.expressions.Transform;
 import org.apache.spark.sql.types.StructType;
 
@@ -40,7 +41,7 @@ final class SessionTables extends LancetCatalog {
     if (!name.getLocation().isEmpty()) {
       return new PendingTable(name, mode, schema, terms, properties);
     }
-    String location = properties.getOrDefault(PROP_LOCATION, entries.newLocation(table));
+    String location = properties.getOrDefault(TableCatalog.PROP_LOCATION, entries.newLocation(table));
     name = name.toBuilder().setLocation(location).build();
     return new PendingTable(name, StageTable.Mode.CREATE, schema, terms, properties)
         .andThen(() -> entries.add(table, location));

@@ -1,6 +1,7 @@
 package io.lancet.spark.scan;
 
 import io.lancet.jni.Messages;
+import io.lancet.proto.Aggregate;
 import io.lancet.proto.Aggregate.Function;
 import io.lancet.proto.HiddenColumn;
 import io.lancet.proto.Name;
@@ -141,30 +142,22 @@ public final class LancetScanBuilder
       pushing.addFacets(Types.path(((NamedReference) key).fieldNames()));
       result = result.add("key" + result.size(), typeOf(key));
     }
-    AggregateFunc[] functions = aggregation.aggregateExpressions();
-    for (AggregateFunc function : functions) {
+    for (AggregateFunc function : aggregation.aggregateExpressions()) {
       boolean counts = function instanceof Count && !((Count) function).isDistinct();
+      Aggregate.Builder aggregate = Aggregate.newBuilder();
       if (function instanceof CountStar) {
-        pushing.addAggregatesBuilder();
-        result =
-            result.add(
-                functions.length == 1 ? "count" : "count" + result.size(),
-                DataTypes.LongType,
-                false);
+        result = result.add("count" + result.size(), DataTypes.LongType, false);
       } else if ((counts || function instanceof Min || function instanceof Max)
           && typeOf(function.children()[0]) != null) {
         NamedReference column = (NamedReference) function.children()[0];
-        pushing
-            .addAggregatesBuilder()
-            .setColumn(Types.path(column.fieldNames()))
-            .setFunction(
-                counts ? Function.COUNT : function instanceof Min ? Function.MIN : Function.MAX);
-        result =
-            result.add(
-                "value" + result.size(), counts ? DataTypes.LongType : typeOf(column), !counts);
+        aggregate.setColumn(Types.path(column.fieldNames()));
+        aggregate.setFunction(counts ? Function.COUNT : function instanceof Min ? Function.MIN : Function.MAX);
+        DataType type = counts ? DataTypes.LongType : typeOf(column);
+        result = result.add("value" + result.size(), type, !counts);
       } else {
         return false;
       }
+      pushing.addAggregates(aggregate);
     }
     Request.Builder question =
         Request.newBuilder().setCanAggregate(pushing.clone().addAllColumns(Types.toFields(result)));
