@@ -138,7 +138,9 @@ class Polaris(OverHttp):
             "credential": login,
             "parent": self.parent[0],
         }
-        self.peer = polaris.PolarisNamespace(endpoint=self.endpoint, auth_token=self._token)
+        self.peer = polaris.PolarisNamespace(
+            **{"polaris.endpoint": self.endpoint, "polaris.auth_token": self._token}
+        )
 
     def add_foreign(self, namespace, name):
         path = polaris_stub.TABLES.replace("<namespace>", namespace)

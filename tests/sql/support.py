@@ -127,7 +127,9 @@ class Db:
 
     @property
     def path(self):
-        return self._path or dict(row[:2] for row in self("DESCRIBE EXTENDED {t}"))["Location"]
+        return self._path or dict(row[:2] for row in self("DESCRIBE EXTENDED {t}"))["Location"].removeprefix(
+            "file://"
+        )
 
     def dataset(self):
         return lance.dataset(self.path)

@@ -6,8 +6,9 @@ from decimal import Decimal
 import pytest
 from support import corpus
 
-COLUMNS = "id INT NOT NULL, body STRING, d DATE, at TIMESTAMP, price DECIMAL(9, 2), flag BOOLEAN, s STRUCT<n: INT>, x DOUBLE"
-NAMES = ["id", "body", "d", "at", "price", "flag", "s.n"]
+COLUMNS = "id INT NOT NULL, body STRING, d DATE, at TIMESTAMP, price DECIMAL(9, 2), flag BOOLEAN"
+COLUMNS += ", s STRUCT<n: INT>, x DOUBLE"
+NAMES = ["id", "body", "d", "at", "flag", "s.n"]
 ALL = ", ".join(f"min({name}), max({name}), count({name})" for name in NAMES) + ", count(*)"
 
 
@@ -47,12 +48,15 @@ def test_zone_maps_answer_where_they_are_exact(db):
         db(f"ALTER TABLE {{t}} CREATE INDEX z{number} USING zonemap ({name}) WITH (rows_per_zone = 8)")
     check(db, reads=0)
     assert db.metrics(f"SELECT {ALL} FROM {{t}}")["bytes read"] == 0
+    db("ALTER TABLE {t} CREATE INDEX unbounded USING zonemap (price)")
+    assert db("SELECT min(price), max(price) FROM {t}") == [(Decimal(-5), Decimal("9.5"))]
     db.append(ROWS[60:])
     check(db, reads=1)
     db("DELETE FROM {t} WHERE id = 0")
     check(db, reads=2)
     db(
-        "CREATE OR REPLACE TEMP VIEW lower AS SELECT _rowaddr, _fragid, DATE '1999-01-01' AS d FROM {t} WHERE id = 40"
+        "CREATE OR REPLACE TEMP VIEW lower AS SELECT _rowaddr, _fragid, DATE '1999-01-01' AS d"
+        " FROM {t} WHERE id = 40"
     )
     db("ALTER TABLE {t} UPDATE COLUMNS d FROM lower")
     check(db, reads=3)

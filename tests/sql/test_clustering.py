@@ -22,9 +22,9 @@ def test_optimize_keeps_partitions_apart_and_takes_where(db):
     db.append(DOCUMENTS[60:])
     db.index("num_segments = 2")
     assert db("OPTIMIZE {t} WHERE day = 9 OR 1 = 0") == db("OPTIMIZE {t} WHERE false") == [(0, 0, 0, 0)]
-    assert db("optimize {t} where DAY in ('1', 1 + 1) /* with */ with (target_rows_per_fragment = 99)") == [
-        (4, 2, 4, 2)
-    ]
+    assert db(
+        "optimize {t} where DAY = '1' or day = 1 + 1 /* with */ with (target_rows_per_fragment = 99)"
+    ) == [(4, 2, 4, 2)]
     assert sizes(db) == [(0, 15), (0, 15), (1, 30), (2, 30), (3, 15), (3, 15)]
     assert db("OPTIMIZE {t} WITH (max_source_fragments = 2)") == [(2, 1, 2, 1)]
     db("OPTIMIZE {t}")
@@ -102,7 +102,8 @@ def test_an_order_of_one_partition_leaves_no_stale_postings(db):
 
 def test_a_z_order_makes_each_fragment_narrow_in_every_column(db):
     db(
-        "CREATE TABLE {t} AS SELECT pow(2, id % 32) AS x, string(100 + id div 32) AS y FROM range(1024) ORDER BY rand(1)"
+        "CREATE TABLE {t} AS SELECT pow(2, id % 32) AS x, string(100 + id div 32) AS y"
+        " FROM range(1024) ORDER BY rand(1)"
     )
     before = db.rows()
     db("OPTIMIZE {t} ZORDER BY (x, Y) WITH (target_rows_per_fragment = 64)")

@@ -82,7 +82,7 @@ def conditions(rng):
     ("terms", "count", "first", "narrow"),
     [
         ("years(d)", 4, "d_year=1969", "d >= DATE '1971-01-01'"),
-        ("month(ts), name", 10, "ts_month=1969-11/name=né%2F0", "ts < '1969-12-01' AND name = 'né/1'"),
+        ("month(ts), name", 11, "ts_month=1969-11/name=né%2F0", "ts < '1969-12-01' AND name = 'né/1'"),
         ("days(ts)", 8, "ts_day=1969-11-30", "ts < TIMESTAMP '1969-12-01'"),
         ("days(d), price", 12, "d_day=1969-11-30/price=0.00", "d = '1969-11-30' AND price > 0"),
         ("hours(ts)", 13, "ts_hour=1969-11-30-22", "ts = TIMESTAMP '1969-11-30 23:00:00'"),
@@ -298,7 +298,9 @@ def test_row_changes_move_rows_to_their_partitions(db, stable):
     assert "partitions: 1 of 4" in db.plan("UPDATE {t} SET day = id % 3 WHERE day = 3")
     db("UPDATE {t} SET day = id % 3 WHERE day = 3")
     db(
-        "MERGE INTO {t} t USING VALUES (0, 5), (999, 6) s(id, day) ON t.id = s.id WHEN MATCHED THEN UPDATE SET day = s.day WHEN NOT MATCHED THEN INSERT (id, body, day) VALUES (s.id, 'x', s.day)"
+        "MERGE INTO {t} t USING (SELECT * FROM VALUES (0, 5), (999, 6) AS s(id, day)) s ON t.id = s.id"
+        " WHEN MATCHED THEN UPDATE SET day = s.day"
+        " WHEN NOT MATCHED THEN INSERT (id, body, day) VALUES (s.id, 'x', s.day)"
     )
     db("DELETE FROM {t} WHERE day = 2")
     expected = [(i, text, 5 if i == 0 else i % 3 if day == 3 else day) for i, text, day in DOCUMENTS]

@@ -41,7 +41,7 @@ def every_statement(db):
         "CREATE TABLE failed USING lance AS SELECT int(raise_error('no' || id)) AS x FROM range(1)", "no0"
     )
     db.fails("CREATE TABLE days (id INT) USING lance", "already exists")
-    db.fails("CREATE TABLE filled (id INT DEFAULT 1) USING lance", "upported")
+    db.fails("CREATE TABLE filled (id INT DEFAULT 1) USING lance", "keeps no default")
 
     db("CREATE TABLE plain USING parquet PARTITIONED BY (day) AS SELECT * FROM days")
     db("CREATE VIEW joined AS SELECT id FROM plain JOIN days USING (id)")

@@ -79,7 +79,8 @@ def test_a_name_service_as_the_default_file_system(hdfs, tmp_path):
         "dfs.ha.namenodes.lake": "one,two",
         "dfs.namenode.rpc-address.lake.one": hdfs.removeprefix("hdfs://"),
         "dfs.namenode.rpc-address.lake.two": hdfs.removeprefix("hdfs://"),
-        "dfs.client.failover.proxy.provider.lake": "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider",
+        "dfs.client.failover.proxy.provider.lake": "org.apache.hadoop.hdfs.server.namenode.ha"
+        ".ConfiguredFailoverProxyProvider",
     }
     settings = {f"spark.hadoop.{key}": value for key, value in hadoop.items()}
     log = submit(without_a_scheme, tmp_path, settings | {"spark.master": "local-cluster[2,1,1024]"})

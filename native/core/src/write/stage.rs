@@ -52,6 +52,12 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
     let name = required(request.name.as_ref())?;
     let options = WriteOptions::parse(name)?;
     let location = request.properties.get("location").map(String::as_str);
+    // Spark's own catalog lets a default through, since its other tables can have one.
+    if request.declares_columns
+        && request.fields.iter().any(|field| field.metadata.contains_key("CURRENT_DEFAULT"))
+    {
+        return Err(Error::unsupported("a Lance table keeps no default for a column; leave out DEFAULT"));
+    }
     // The engine's own catalog has found the name free, and there may be a table to register.
     if request.mode() == Create && location.is_some() && !name.location.is_empty() {
         return Box::pin(create(&request, location)).await;

@@ -3,12 +3,11 @@ package io.lancet.spark.catalyst
 import java.util.{HashMap => JHashMap, Map => JMap}
 
 import io.lancet.proto.Tasks
-import io.lancet.spark.{Bridge, SessionEntries, Versions}
+import io.lancet.spark.{Bridge, LancetCatalog, Versions}
 import io.lancet.spark.write.Envelope
 import org.apache.spark.SPARK_VERSION
 import org.apache.spark.sql.{Dataset, Row, SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.util.DateTimeUtils
-import org.apache.spark.sql.connector.catalog.{StagingTableCatalog, TableCatalog}
 import org.apache.spark.unsafe.types.UTF8String
 
 import analysis._
@@ -64,9 +63,9 @@ class CatalystBridge extends Bridge {
 
   override def versions(): Versions = StatementVersions
 
-  override def sessionEntries(): SessionEntries = new SparkEntries(SparkSession.active)
+  override def sessionTables(): LancetCatalog = new SessionTables(SparkSession.active)
 
-  override def unstaged(catalog: TableCatalog): StagingTableCatalog = new Unstaged(catalog)
+  override def otherTables(options: JMap[String, String]) = OtherTables(SparkSession.active, options)
 
   override def fillsOmittedColumns(): Boolean =
     Guard(OmittedColumns.Feature)(false) {

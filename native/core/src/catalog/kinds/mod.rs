@@ -36,17 +36,26 @@ type Take = fn(&mut Options) -> Result<Connect>;
 /// The value of `impl`, and the keys of object stores that mean the catalog's server unless they start with `storage.`.
 type Kind = (&'static str, Take, &'static [&'static str]);
 
-const OF_SERVER: &[&str] = &["endpoint", "connect_timeout"];
+const OF_SERVER: &[&str] = &["endpoint", "connect_timeout", "read_timeout"];
+const OF_HIVE: &[&str] = &["connect_timeout", "read_timeout"];
 const KINDS: [Kind; 8] = [
     ("dir", dir::take, &[]),
     ("rest", rest::take, &[]),
     (
         "glue",
         glue::take,
-        &["endpoint", "connect_timeout", "region", "access_key_id", "secret_access_key", "session_token"],
+        &[
+            "endpoint",
+            "connect_timeout",
+            "read_timeout",
+            "region",
+            "access_key_id",
+            "secret_access_key",
+            "session_token",
+        ],
     ),
-    ("hive2", hive::take_2, &["connect_timeout"]),
-    ("hive3", hive::take_3, &["connect_timeout"]),
+    ("hive2", hive::take_2, OF_HIVE),
+    ("hive3", hive::take_3, OF_HIVE),
     ("unity", unity::take, OF_SERVER),
     ("iceberg", iceberg::take, OF_SERVER),
     ("polaris", polaris::take, OF_SERVER),

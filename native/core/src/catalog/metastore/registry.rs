@@ -318,8 +318,8 @@ impl Catalog for Registry {
             return self.unlist(name).await;
         }
         check_purge(table).await?;
-        // Credentials are vended only while the entry is there.
-        let (store, folder) = storage::folder(table).await?;
+        // Credentials are vended only while the entry is there, so these cannot be renewed.
+        let (store, folder) = storage::folder(&TableRef { origin: None, ..table.clone() }).await?;
         self.unlist(name).await?;
         files::remove_folder(&store, folder).await
     }

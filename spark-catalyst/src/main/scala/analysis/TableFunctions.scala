@@ -85,5 +85,5 @@ object TableFunctions {
     else
       TableNames
         .resolve(session, session.sessionState.sqlParser.parseMultipartIdentifier(table))
-        .map { case (catalog, parts) => catalog.nameOf(parts: _*) }
+        .map { case (catalog, parts) => catalog.nameOf(parts.toArray) }
 }

@@ -16,7 +16,7 @@ object TableNames {
       if (parts.length == 1) (catalogs.current, catalogs.namespace.toSeq ++ parts)
       else catalogs.named(parts.head).fold((catalogs.current, parts))((_, parts.tail))
     lancet(catalog)
-      .filter(ours => !session.sessionState.catalog.isTempView(parts) && ours.holds(name: _*))
+      .filter(ours => !session.sessionState.catalog.isTempView(parts) && ours.holds(name.toArray))
       .map((_, name))
   }
 

@@ -41,7 +41,8 @@ final case class LancetCommand(
   }
 
   override def run(session: SparkSession): Seq[Row] = {
-    val name = new Internals.Catalogs(session).named(catalog).flatMap(TableNames.lancet).get.nameOf(table: _*)
+    val name =
+      new Internals.Catalogs(session).named(catalog).flatMap(TableNames.lancet).get.nameOf(table.toArray)
     val request = RunStatement.newBuilder.setText(text).setTable(name).setSettings(Engine.settings())
     view.foreach(name => request.addAllViewFields(Types.toFields(session.table(name).schema)))
     condition.foreach(text => request.addAllCondition(filters(session, text)))

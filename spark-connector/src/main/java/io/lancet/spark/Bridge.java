@@ -8,7 +8,6 @@ import org.apache.spark.sql.Row;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.SparkSessionExtensions;
 import org.apache.spark.sql.connector.catalog.StagingTableCatalog;
-import org.apache.spark.sql.connector.catalog.TableCatalog;
 
 /**
  * What needs Scala or Spark's internals. The jar holds one build of {@code spark-catalyst} for each
@@ -83,9 +82,9 @@ public abstract class Bridge {
 
   public abstract Versions versions();
 
-  public abstract SessionEntries sessionEntries();
+  public abstract LancetCatalog sessionTables();
 
-  public abstract StagingTableCatalog unstaged(TableCatalog catalog);
+  public abstract StagingTableCatalog otherTables(Map<String, String> options);
 
   /** Whether the active session needs tables to be {@link Lenient}, and has the rule for that. */
   public abstract boolean fillsOmittedColumns();

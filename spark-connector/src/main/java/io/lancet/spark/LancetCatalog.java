@@ -61,7 +61,7 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
   }
 
   /** Spark keeps a catalog for good, so the session's settings are read for each name. */
-  public Name nameOf(String... parts) {
+  public Name nameOf(String[] parts) {
     Secrets.hide(session);
     Map<String, String> settings = Bridge.get().toJava(session.conf().getAll());
     String caseSensitive = settings.getOrDefault("spark.sql.caseSensitive", "false");
@@ -73,7 +73,7 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
   }
 
   /** False for a name that is left to another catalog. */
-  public boolean holds(String... parts) {
+  public boolean holds(String[] parts) {
     return true;
   }
 
@@ -203,7 +203,7 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
     return LancetTable.load(nameOf(table));
   }
 
-  PendingTable stage(
+  protected PendingTable stage(
       Identifier table,
       StageTable.Mode mode,
       StructType schema,
@@ -251,7 +251,7 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
     return drop(table, true);
   }
 
-  boolean drop(Identifier table, boolean purge) {
+  protected boolean drop(Identifier table, boolean purge) {
     try {
       onTable(
           table,

@@ -168,7 +168,7 @@ public class LancetDataSource
     }
     LancetCatalog catalog = new LancetCatalog();
     catalog.initialize(catalogName, new CaseInsensitiveStringMap(settings));
-    return catalog.nameOf(path.contains("/") ? path : "./" + path).toBuilder()
+    return catalog.nameOf(new String[] {path.contains("/") ? path : "./" + path}).toBuilder()
         .putAllOptions(options)
         .build();
   }

@@ -12,7 +12,6 @@ import org.apache.spark.sql.connector.catalog.Identifier;
 import org.apache.spark.sql.connector.catalog.StagedTable;
 import org.apache.spark.sql.connector.catalog.StagingTableCatalog;
 import org.apache.spark.sql.connector.catalog.Table;
-import org.apache.spark.sql.connector.catalog.TableCatalog;
 import org.apache.spark.sql.connector.catalog.TableCatalogCapability;
 import org.apache.spark.sql.connector.catalog.TableChange;
 import org.apache.spark.sql.connector.catalog.functions.UnboundFunction;
@@ -26,15 +25,14 @@ public class LancetSessionCatalog extends DelegatingCatalogExtension
   private static final String NAME = "spark_catalog";
 
   private final LancetCatalog lance;
-  private final TableCatalog others;
+  private final StagingTableCatalog others;
 
   /** It reads its options itself, because Spark 3.4 lets no subclass have an {@code initialize}. */
   public LancetSessionCatalog() {
     Map<String, String> options = Bridge.get().sessionSettings("spark.sql.catalog." + NAME + ".");
-    SessionEntries entries = Bridge.get().sessionEntries();
-    others = entries.others(options);
+    others = Bridge.get().otherTables(options);
     options.keySet().removeIf(key -> key.matches("(?i)delegate(\\..*)?"));
-    lance = new SessionTables(entries);
+    lance = Bridge.get().sessionTables();
     lance.initialize(NAME, new CaseInsensitiveStringMap(options));
   }
 
@@ -42,24 +40,17 @@ public class LancetSessionCatalog extends DelegatingCatalogExtension
     return lance;
   }
 
-  private TableCatalog of(Identifier table) {
+  private StagingTableCatalog of(Identifier table) {
     return lance.holds(LancetCatalog.partsOf(table)) ? lance : others;
   }
 
-  private TableCatalog toMake(Identifier table, Map<String, String> properties) {
+  private StagingTableCatalog toMake(Identifier table, Map<String, String> properties) {
     boolean isLance = properties.getOrDefault(PROP_PROVIDER, "").matches(LancetDataSource.NAMES);
     if (isLance ? of(table) != lance && others.tableExists(table) : of(table) == lance) {
       throw new UnsupportedOperationException(
           table + " is a table of another format; drop it first, or choose another name");
     }
     return isLance ? lance : others;
-  }
-
-  private StagingTableCatalog toStage(Identifier table, Map<String, String> properties) {
-    TableCatalog catalog = toMake(table, properties);
-    return catalog instanceof StagingTableCatalog
-        ? (StagingTableCatalog) catalog
-        : Bridge.get().unstaged(catalog);
   }
 
   @Override
@@ -110,21 +101,21 @@ public class LancetSessionCatalog extends DelegatingCatalogExtension
   public StagedTable stageCreate(
       Identifier table, StructType schema, Transform[] terms, Map<String, String> properties)
       throws TableAlreadyExistsException, NoSuchNamespaceException {
-    return toStage(table, properties).stageCreate(table, schema, terms, properties);
+    return toMake(table, properties).stageCreate(table, schema, terms, properties);
   }
 
   @Override
   public StagedTable stageReplace(
       Identifier table, StructType schema, Transform[] terms, Map<String, String> properties)
       throws NoSuchNamespaceException, NoSuchTableException {
-    return toStage(table, properties).stageReplace(table, schema, terms, properties);
+    return toMake(table, properties).stageReplace(table, schema, terms, properties);
   }
 
   @Override
   public StagedTable stageCreateOrReplace(
       Identifier table, StructType schema, Transform[] terms, Map<String, String> properties)
       throws NoSuchNamespaceException {
-    return toStage(table, properties).stageCreateOrReplace(table, schema, terms, properties);
+    return toMake(table, properties).stageCreateOrReplace(table, schema, terms, properties);
   }
 
   @Override

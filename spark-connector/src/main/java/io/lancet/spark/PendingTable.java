@@ -26,7 +26,7 @@ import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.StructType;
 
 /** A table that its first write creates or replaces, in one commit. */
-final class PendingTable implements StagedTable, SupportsWrite, Lenient {
+public final class PendingTable implements StagedTable, SupportsWrite, Lenient {
   private static final String OVERWRITE_MODE = "spark.sql.sources.partitionOverwriteMode";
 
   private final StageTable.Builder stage;
@@ -39,7 +39,7 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
   private boolean written;
   private Runnable afterCommit = () -> {};
 
-  PendingTable(
+  public PendingTable(
       Name name,
       StageTable.Mode mode,
       StructType schema,
@@ -71,7 +71,7 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
     this.lenient = false;
   }
 
-  PendingTable andThen(Runnable step) {
+  public PendingTable andThen(Runnable step) {
     afterCommit = step;
     return this;
   }
@@ -155,6 +155,7 @@ final class PendingTable implements StagedTable, SupportsWrite, Lenient {
   @Override
   public void commitStagedChanges() {
     if (!written) {
+      stage.setDeclaresColumns(true);
       write().commit(new WriterCommitMessage[0]);
     }
     afterCommit.run();

@@ -151,7 +151,8 @@ public final class LancetScanBuilder
           && typeOf(function.children()[0]) != null) {
         NamedReference column = (NamedReference) function.children()[0];
         aggregate.setColumn(Types.path(column.fieldNames()));
-        aggregate.setFunction(counts ? Function.COUNT : function instanceof Min ? Function.MIN : Function.MAX);
+        aggregate.setFunction(
+            counts ? Function.COUNT : function instanceof Min ? Function.MIN : Function.MAX);
         DataType type = counts ? DataTypes.LongType : typeOf(column);
         result = result.add("value" + result.size(), type, !counts);
       } else {

@@ -1,0 +1,102 @@
+package io.lancet.spark.catalyst
+package execution
+
+import java.util.{UUID, Map => JMap}
+
+import io.lancet.proto.{Name, StageTable}
+import io.lancet.spark.{LancetCatalog, LancetDataSource, PendingTable}
+import org.apache.hadoop.fs.Path
+import org.apache.spark.sql.SparkSession
+import org.apache.spark.sql.catalyst.TableIdentifier
+import org.apache.spark.sql.catalyst.analysis.{NoSuchNamespaceException, NoSuchTableException}
+import org.apache.spark.sql.catalyst.catalog._
+import org.apache.spark.sql.connector.catalog.{Identifier, TableCatalog}
+import org.apache.spark.sql.connector.expressions.Transform
+import org.apache.spark.sql.types.StructType
+
+/** The Lance tables of Spark's own catalog. An entry is a name and a location, and to the native side a path. */
+final class SessionTables(session: SparkSession) extends LancetCatalog {
+  private def entries = session.sessionState.catalog
+
+  private def named(table: Identifier) = TableIdentifier(table.name, table.namespace.lastOption)
+
+  /** By Spark's mark or that of other Lance clients. Our entries have both. */
+  private def isLance(entry: CatalogTable): Boolean =
+    entry.provider.exists(_.matches(LancetDataSource.NAMES)) ||
+      entry.properties.exists { case (key, value) => s"$key=$value".equalsIgnoreCase("table_type=lance") }
+
+  private def location(name: Seq[String]): Option[String] =
+    try
+      Some(name)
+        .collect { case Seq(database, table) =>
+          entries.getTableRawMetadata(TableIdentifier(table, Some(database)))
+        }
+        .filter(isLance)
+        .flatMap(_.storage.locationUri)
+        .map(CatalogUtils.URIToString)
+    catch { case _: NoSuchTableException | _: NoSuchNamespaceException => None }
+
+  override def holds(parts: Array[String]): Boolean = location(parts.toSeq).nonEmpty
+
+  override def nameOf(parts: Array[String]): Name =
+    super.nameOf(parts).toBuilder.setLocation(location(parts.toSeq).getOrElse("")).build
+
+  /** A new table gets a folder that no other has had, and its entry once it has its first version. */
+  override def stage(
+      table: Identifier,
+      mode: StageTable.Mode,
+      columns: StructType,
+      terms: Array[Transform],
+      more: JMap[String, String]
+  ): PendingTable = {
+    val name = nameOf(table.namespace :+ table.name)
+    if (name.getLocation.nonEmpty) return new PendingTable(name, mode, columns, terms, more)
+    val unique =
+      s"${new Path(entries.defaultTablePath(named(table)))}-${UUID.randomUUID.toString.take(8)}.lance"
+    val placed = name.toBuilder.setLocation(more.getOrDefault(TableCatalog.PROP_LOCATION, unique)).build
+    new PendingTable(placed, StageTable.Mode.CREATE, columns, terms, more).andThen(() =>
+      add(table, placed.getLocation)
+    )
+  }
+
+  private def add(table: Identifier, location: String): Unit = {
+    val entry = CatalogTable(
+      named(table),
+      CatalogTableType.EXTERNAL,
+      CatalogStorageFormat.empty.copy(locationUri = Some(new Path(location).toUri)),
+      new StructType,
+      Some("lance"),
+      properties = Map("table_type" -> "lance", "managed_by" -> "storage")
+    )
+    entries.createTable(entry, ignoreIfExists = false, validateLocation = false)
+    settle(table)
+  }
+
+  /**
+   * In Hive, Spark gives a new entry a location that only it can follow. Other clients leave one managed,
+   * so that Hive would delete or move its files, and name classes that Spark cannot load.
+   */
+  private def settle(table: Identifier): Unit =
+    if (session.conf.get("spark.sql.catalogImplementation") == "hive") {
+      val entry = entries.getTableRawMetadata(named(table))
+      val path = entry.storage.locationUri.map("path" -> CatalogUtils.URIToString(_))
+      val storage =
+        entry.storage.copy(inputFormat = None, outputFormat = None, serde = None, properties = path.toMap)
+      entries.externalCatalog.alterTable(
+        entry.copy(tableType = CatalogTableType.EXTERNAL, storage = storage, provider = Some("hive"))
+      )
+    }
+
+  override def drop(table: Identifier, purge: Boolean): Boolean = {
+    // A purge that is refused must leave the entry.
+    if (purge) super.drop(table, purge)
+    settle(table)
+    entries.dropTable(named(table), ignoreIfNotExists = true, purge = false)
+    true
+  }
+
+  override def renameTable(from: Identifier, to: Identifier): Unit = {
+    settle(from)
+    entries.renameTable(named(from), named(to))
+  }
+}
