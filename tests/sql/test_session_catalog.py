@@ -105,7 +105,9 @@ def three_formats(db):
         assert sorted(table("SELECT * FROM {t}")) == [(1,), (2,)]
         if source != "parquet":
             table("DELETE FROM {t} WHERE id = 1")
-            table(f"CREATE OR REPLACE TABLE {{t}} USING {source} AS SELECT 3 AS id")
+            # Delta 3.3 cannot replace a table with a query's rows on Spark 3.5.6 or later.
+            table(f"CREATE OR REPLACE TABLE {{t}} (id INT) USING {source}")
+            table("INSERT INTO {t} VALUES (3)")
             assert table("SELECT * FROM {t}") == [(3,)]
     assert (
         db("SELECT * FROM of_delta VERSION AS OF 0") == db("SELECT * FROM of_lance VERSION AS OF 1") == [(1,)]

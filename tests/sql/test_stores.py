@@ -41,10 +41,13 @@ def test_the_main_job_on_hdfs(catalog, hdfs, tmp_path):
         main_job(docs)
         docs("ALTER TABLE {t} CREATE BRANCH b")
         assert docs.one("SELECT count(*) FROM {t}.branch_b") == 200
+        docs("ALTER TABLE {t} CREATE BRANCH c AS OF BRANCH b")
+        assert [row[:2] for row in docs("SHOW BRANCHES IN {t}")] == [("b", None), ("c", "b")]
         assert docs("VACUUM {t} RETAIN 0 HOURS")[0][1] > 0
         files, path = in_hadoop(docs, docs.path)
         files.copyToLocalFile(False, path, in_hadoop(docs, f"file://{tmp_path}/{number}")[1], True)
         assert lance.dataset(tmp_path / str(number)).to_table(full_text_query="fox").num_rows > 0
+        assert sorted(lance.dataset(tmp_path / str(number)).branches.list()) == ["b", "c"]
         docs("DROP TABLE {t} PURGE")
         assert not files.exists(path)
 

@@ -79,8 +79,11 @@ fn escaped(text: &str) -> String {
         .collect()
 }
 
-/// The partitions with a live row, each with the text of its values.
-struct Listing<'a>(&'a [Term], Vec<(Partition, Vec<Option<String>>)>);
+/// With the text of its values.
+type Listed = (Partition, Vec<Option<String>>);
+
+/// The partitions with a live row.
+struct Listing<'a>(&'a [Term], Vec<Listed>);
 
 impl<'a> Listing<'a> {
     async fn of(snapshot: &'a Arc<Snapshot>) -> Result<Self> {
@@ -98,7 +101,7 @@ impl<'a> Listing<'a> {
         Ok(Self(terms, partitions.into_iter().map(texts).collect::<Result<_>>()?))
     }
 
-    fn matching(&self, spec: &Spec) -> Result<Vec<&(Partition, Vec<Option<String>>)>> {
+    fn matching(&self, spec: &Spec) -> Result<Vec<&Listed>> {
         let mut wanted = Vec::new();
         for (name, typed) in spec {
             let names: Vec<_> = self.0.iter().map(name_of).collect();
@@ -118,7 +121,7 @@ impl<'a> Listing<'a> {
 
 pub async fn show(snapshot: &Arc<Snapshot>, spec: &Spec) -> Result<Vec<Values>> {
     let listing = Listing::of(snapshot).await?;
-    let line = |(_, texts): &(Partition, Vec<Option<String>>)| {
+    let line = |(_, texts): &Listed| {
         let pairs = listing.0.iter().zip(texts).map(|(term, text)| {
             format!("{}={}", escaped(&name_of(term)), escaped(text.as_deref().unwrap_or("null")))
         });

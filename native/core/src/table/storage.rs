@@ -23,6 +23,7 @@ use object_store::aws::{AmazonS3ConfigKey, AwsCredential, AwsCredentialProvider}
 use object_store::path::Path;
 use url::Url;
 
+pub use self::hdfs::is_on_hdfs;
 pub use self::location::printable;
 use crate::base::cache::{Key, Weigh};
 use crate::base::error::{self, required};
@@ -233,7 +234,7 @@ pub async fn folder(table: &TableRef) -> Result<(Arc<ObjectStore>, Path)> {
 pub async fn commit_handler(table: &TableRef) -> Result<Arc<dyn CommitHandler>> {
     if !table.managed_versioning {
         // On a store that it does not know, Lance would let rivals overwrite each other.
-        if hdfs::is_on_hdfs(&table.uri) {
+        if is_on_hdfs(&table.uri) {
             return Ok(Arc::new(ConditionalPutCommitHandler));
         }
         return Ok(commit_handler_from_url(&table.uri, &Some(params(table).await?)).await?);

@@ -17,7 +17,7 @@ use crate::catalog::retries::{Length, Retries};
 use crate::catalog::site::Site;
 use crate::catalog::tables::{check_purge, entry, find};
 use crate::proto::{Name, Properties, TableRef};
-use crate::table::storage::{self, files, location};
+use crate::table::storage::{self, files, location, settings};
 use crate::{Error, Result};
 
 /// Where a listing does not say which entries are Lance's, so many are loaded at once.
@@ -319,7 +319,11 @@ impl Catalog for Registry {
         }
         check_purge(table).await?;
         // Credentials are vended only while the entry is there, so these cannot be renewed.
-        let (store, folder) = storage::folder(&TableRef { origin: None, ..table.clone() }).await?;
+        let mut table = table.clone();
+        if table.origin.take().is_some() {
+            table.storage = settings::overlay(&table.uri, table.storage, self.credentials(name).await?);
+        }
+        let (store, folder) = storage::folder(&table).await?;
         self.unlist(name).await?;
         files::remove_folder(&store, folder).await
     }

@@ -8,6 +8,7 @@ import scala.language.reflectiveCalls
 
 import org.apache.spark.SPARK_VERSION
 import org.apache.spark.sql.{AnalysisException, SparkSession, SparkSessionExtensions}
+import org.apache.spark.sql.catalyst.catalog.CatalogTable
 import org.apache.spark.sql.catalyst.expressions.Expression
 import org.apache.spark.sql.catalyst.parser.{ParseException, ParserInterface}
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
@@ -94,6 +95,16 @@ object Internals {
       .asSubclass(classOf[CatalogExtension])
       .getConstructor()
       .newInstance()
+
+  /** Spark's catalog would keep the stored columns. */
+  def alterInHive(session: SparkSession, entry: CatalogTable)(change: CatalogTable => CatalogTable): Unit = {
+    val client = session.sharedState.externalCatalog.unwrapped.asInstanceOf[{ def client: AnyRef }].client
+    val hive = client.asInstanceOf[{
+        def getTable(db: String, name: String): CatalogTable; def alterTable(table: CatalogTable): Unit
+      }
+    ]
+    hive.alterTable(change(hive.getTable(entry.database, entry.identifier.table)))
+  }
 
   private def fields(owner: AnyRef): Iterator[Field] =
     Iterator

@@ -14,6 +14,8 @@ import org.apache.spark.sql.connector.catalog.{Identifier, TableCatalog}
 import org.apache.spark.sql.connector.expressions.Transform
 import org.apache.spark.sql.types.StructType
 
+import compat.Internals
+
 /** The Lance tables of Spark's own catalog. An entry is a name and a location, and to the native side a path. */
 final class SessionTables(session: SparkSession) extends LancetCatalog {
   private def entries = session.sessionState.catalog
@@ -74,16 +76,19 @@ final class SessionTables(session: SparkSession) extends LancetCatalog {
 
   /**
    * In Hive, Spark gives a new entry a location that only it can follow. Other clients leave one managed,
-   * so that Hive would delete or move its files, and name classes that Spark cannot load.
+   * so that Hive would delete or move its files, without a column, and with classes that Spark cannot load.
    */
   private def settle(table: Identifier): Unit =
     if (session.conf.get("spark.sql.catalogImplementation") == "hive") {
       val entry = entries.getTableRawMetadata(named(table))
       val path = entry.storage.locationUri.map("path" -> CatalogUtils.URIToString(_))
-      val storage =
-        entry.storage.copy(inputFormat = None, outputFormat = None, serde = None, properties = path.toMap)
-      entries.externalCatalog.alterTable(
-        entry.copy(tableType = CatalogTableType.EXTERNAL, storage = storage, provider = Some("hive"))
+      val storage = CatalogStorageFormat.empty.copy(entry.storage.locationUri, properties = path.toMap)
+      Internals.alterInHive(session, entry)(stored =>
+        stored.copy(
+          tableType = CatalogTableType.EXTERNAL,
+          storage = storage,
+          schema = if (stored.schema.isEmpty) StructType.fromDDL("col ARRAY<STRING>") else stored.schema
+        )
       )
     }
 
