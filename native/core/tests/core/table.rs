@@ -182,7 +182,7 @@ impl Table {
             text: text.to_string(),
             table: Some(table),
             settings,
-            view_fields: Vec::new(),
+            ..Default::default()
         };
         let reply::Kind::Rows(rows) = engine.call(request::Kind::RunStatement(statement))? else { panic!() };
         Ok(rows)
