@@ -99,12 +99,16 @@ mod tests {
         };
         let centroids = train(1);
         assert_eq!(centroids, train(3));
-        let nearest = |point: &[f32]| {
-            centroids
-                .chunks(2)
-                .map(|own| (own[0] - point[0]).hypot(own[1] - point[1]))
-                .fold(f32::MAX, f32::min)
-        };
-        assert!(sample.chunks(2).map(nearest).sum::<f32>() / 12_000.0 < 0.36);
+        let distance = |one: &[f32], other: &[f32]| (one[0] - other[0]).hypot(one[1] - other[1]);
+        for own in centroids.chunks(2) {
+            let is_nearest = |point: &&[f32]| {
+                centroids.chunks(2).all(|other| distance(own, point) <= distance(other, point))
+            };
+            let points: Vec<_> = sample.chunks(2).filter(is_nearest).collect();
+            let mean =
+                [0, 1].map(|axis| points.iter().map(|point| point[axis]).sum::<f32>() / points.len() as f32);
+            assert!(distance(own, &mean) < 0.05, "{own:?} is not the mean of its points, {mean:?}");
+            assert!(points.iter().all(|point| distance(own, point) < 2.0), "{own:?} serves two clusters");
+        }
     }
 }

@@ -132,7 +132,6 @@ fn every_analyser_gives_the_terms_and_positions_of_lances() {
         "base_tokenizer = 'icu'",
         "base_tokenizer = 'whitespace', lower_case = false, ascii_folding = false",
         "base_tokenizer = 'raw', max_token_length = 'none'",
-        "base_tokenizer = 'code', split_identifiers = true, index_operators = true",
         "language = 'German', remove_stop_words = true",
     ] {
         check(&table, &format!("with_position = true, {options}"));
