@@ -91,8 +91,8 @@ def test_with_a_guide_a_search_reads_only_its_own_lists(by_path):
     assert db.metrics(count % "elm")["bytes read"] == 0
     assert 0 < db.metrics(count % "iron salt")["bytes read"] < 2 * len(bm25(DOCUMENTS, "iron")) * 3
     check(db)
-    branch = "SELECT count(*) FROM {t} VERSION AS OF 'trial' WHERE lance_match(body, 'red only7')"
-    assert db.one(branch) == len(bm25(DOCUMENTS, "red only7"))
+    branch = db.spark.read.format("lance").option("branch", "trial").load(db.path)
+    assert branch.where("lance_match(body, 'red only7')").count() == len(bm25(DOCUMENTS, "red only7"))
 
 
 @pytest.mark.parametrize("lacking", ["built by pylance", "remapped"])

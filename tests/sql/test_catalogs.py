@@ -169,7 +169,7 @@ def test_catalog_options_are_defaults_for_new_tables(connect):
 
 
 def test_what_a_catalog_cannot_do_is_explained(catalog, tmp_path):
-    catalog(impl="com.example.Namespace").fails("SHOW NAMESPACES IN {t}", "Java namespaces are not supported")
+    catalog(impl="com.example.Namespace").fails("SHOW NAMESPACES IN {t}", "one of dir, rest, glue")
     paths = catalog()
     paths.fails("CREATE TABLE {t}.x (id INT) USING lance", "impl")
     paths(f"CREATE TABLE {{t}}.`{tmp_path}/x.lance` USING lance AS SELECT 1 id")

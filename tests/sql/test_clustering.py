@@ -143,6 +143,7 @@ def sort_beyond_memory(db):
     ) == [(100_000, 100_000)]
 
 
+@pytest.mark.slow
 def test_rows_that_outgrow_memory_are_sorted_on_disk(tmp_path):
     submit(sort_beyond_memory, tmp_path, {"spark.lancet.memory": "64m"})
 

@@ -139,11 +139,11 @@ def test_listing_indexes_reads_no_postings(db):
     assert db.proxy.count(postings) > 0
 
 
-@pytest.mark.parametrize("files", [r"GET \S*/_deletions/", READ_INDEX + r"\S*tokens\.lance"])
+@pytest.mark.parametrize("files", [r"GET \S*/_deletions/", READ_INDEX + r"\S*lancet_head"])
 @pytest.mark.parametrize("select", ["count(*)", "id"])
 def test_independent_reads_overlap(db, files, select):
     db.load(DOCUMENTS, fragments=3)
-    db.index("num_segments = 3" if "tokens" in files else "num_segments = 1")
+    db.index("num_segments = 3" if "head" in files else "num_segments = 1")
     db.dataset().delete("id % 10 = 0")
     together = threading.Barrier(3, timeout=20)
 

@@ -150,7 +150,9 @@ def test_registering_a_table_cannot_redefine_it(db):
     path = db.spark.conf.get("spark.sql.catalog.lance.root") + "/" + db.t.replace(".", "_")
     lance.write_dataset(pa.table({"id": [1]}), path)
     for definition in ["(id STRING) USING lance", "USING lance TBLPROPERTIES ('team' = 'search')"]:
-        db.fails(f"CREATE TABLE {{t}} {definition} LOCATION '{path}'", "other columns or properties")
+        db.fails(
+            f"CREATE TABLE {{t}} {definition} LOCATION '{path}'", "other columns, partitions or properties"
+        )
     db(f"CREATE TABLE {{t}} (ID BIGINT) USING lance LOCATION '{path}'")
     assert db.rows() == [(1,)]
 

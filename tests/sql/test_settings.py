@@ -99,9 +99,8 @@ def test_the_docs_list_every_jvm_flag():
 def test_the_docs_list_every_option_with_its_default(section, files):
     docs, code = documented(section), rust_options(*files)
     if section == "Catalog options":
-        for rows in re.findall(
-            r"\| Option \| Default .*\n.*\n((?:\|.*\n)+)", (ROOT / "docs/catalogs.md").read_text()
-        ):
+        pages = "".join((ROOT / f"docs/{page}.md").read_text() for page in ["catalogs", "metastores"])
+        for rows in re.findall(r"\| Option \| Default .*\n.*\n((?:\|.*\n)+)", pages):
             docs |= names_and_defaults(rows.splitlines())
     if section == "Read options":
         code |= re.findall(r'options\.getBoolean\("(\w+)", (\w+)\)', jvm_sources())
