@@ -45,6 +45,8 @@ def every_statement(db):
 
     db("CREATE TABLE plain USING parquet PARTITIONED BY (day) AS SELECT * FROM days")
     db("CREATE VIEW joined AS SELECT id FROM plain JOIN days USING (id)")
+    for like in ["days", "days USING parquet", "plain USING lance"]:
+        db.fails(f"CREATE TABLE twin LIKE {like}", "takes no Lance table")
     db("ALTER TABLE plain DROP PARTITION (day = 0)")
     assert db("SHOW PARTITIONS plain") == [("day=1",)] and db("SELECT * FROM joined") == [(1,)]
     db.fails("OPTIMIZE plain", "Syntax error")
@@ -65,6 +67,8 @@ def every_statement(db):
     days("CREATE TABLE {t} (other INT) USING lance")
     db(f"CREATE TABLE again USING lance LOCATION '{folder}'")
     assert days.rows() == [] and sorted(db("SELECT id FROM again")) == [(0,), (1,)]
+    assert spark.catalog.createTable("third", folder, "lance").count() == 2
+    db("DROP TABLE third")
     db("DROP TABLE again PURGE")
     assert not Path(folder).exists() and not spark.catalog.tableExists("again")
 

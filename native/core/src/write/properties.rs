@@ -26,6 +26,8 @@ pub fn of_new_table(given: &BTreeMap<String, String>, columns: &[Field]) -> Resu
     }
     let mut properties = given.clone();
     properties.retain(|key, _| !ENGINE_PROPERTIES.contains(&key.as_str()) && !key.starts_with("option."));
+    // `catalog.createTable` gives the location a second time.
+    properties.retain(|key, _| key != "path" || !given.contains_key("option.path"));
     properties.iter().try_for_each(|(key, value)| check(key, Some(value), columns))?;
     Ok(properties)
 }

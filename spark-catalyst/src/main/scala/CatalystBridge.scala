@@ -28,6 +28,7 @@ class CatalystBridge extends Bridge {
     extensions.injectResolutionRule(_ => Guarded("catalog-qualified functions", Functions.resolveQualified))
     extensions.injectResolutionRule(_ => Guarded("time travel by read option", Travel.apply))
     extensions.injectResolutionRule(_ => Guarded(OmittedColumns.Feature, OmittedColumns.apply))
+    extensions.injectPostHocResolutionRule(own => Guarded("the check of LIKE", TableNames.refuseLike(own)))
     extensions.injectPostHocResolutionRule(_ =>
       Guarded("search", plan => BindScores(BindAnalysers(plan)), _.isInstanceOf[Analysing])
     )

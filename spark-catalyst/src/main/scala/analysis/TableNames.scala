@@ -1,9 +1,11 @@
 package io.lancet.spark.catalyst
 package analysis
 
-import io.lancet.spark.{LancetCatalog, LancetSessionCatalog}
+import io.lancet.spark.{LancetCatalog, LancetDataSource, LancetSessionCatalog}
 import org.apache.spark.sql.SparkSession
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.connector.catalog.CatalogPlugin
+import org.apache.spark.sql.execution.command.CreateTableLikeCommand
 
 import compat.Internals
 
@@ -18,6 +20,16 @@ object TableNames {
     lancet(catalog)
       .filter(ours => !session.sessionState.catalog.isTempView(parts) && ours.holds(name.toArray))
       .map((_, name))
+  }
+
+  /** Spark runs LIKE past every catalog plug-in, and would leave an entry without a table. */
+  def refuseLike(session: SparkSession)(plan: LogicalPlan): LogicalPlan = plan match {
+    case like: CreateTableLikeCommand =>
+      val source = resolve(session, like.sourceTable.nameParts)
+      if (source.isEmpty && !like.provider.exists(_.matches(LancetDataSource.NAMES))) plan
+      else
+        throw Internals.analysisError("LIKE takes no Lance table; use CREATE TABLE ... AS SELECT ... LIMIT 0")
+    case _ => plan
   }
 
   def lancet(catalog: CatalogPlugin): Option[LancetCatalog] = Some(catalog).collect {

@@ -89,20 +89,18 @@ object Internals {
     }
   }
 
-  def catalogExtension(name: String): CatalogExtension =
-    Thread.currentThread.getContextClassLoader
-      .loadClass(name)
-      .asSubclass(classOf[CatalogExtension])
-      .getConstructor()
-      .newInstance()
+  def catalogExtension(name: String): CatalogExtension = {
+    val own = Thread.currentThread.getContextClassLoader.loadClass(name)
+    own.asSubclass(classOf[CatalogExtension]).getConstructor().newInstance()
+  }
 
   /** Spark's catalog would keep the stored columns. */
   def alterInHive(session: SparkSession, entry: CatalogTable)(change: CatalogTable => CatalogTable): Unit = {
     val client = session.sharedState.externalCatalog.unwrapped.asInstanceOf[{ def client: AnyRef }].client
-    val hive = client.asInstanceOf[{
-        def getTable(db: String, name: String): CatalogTable; def alterTable(table: CatalogTable): Unit
-      }
-    ]
+    type Client = {
+      def getTable(db: String, name: String): CatalogTable; def alterTable(to: CatalogTable): Unit
+    }
+    val hive = client.asInstanceOf[Client]
     hive.alterTable(change(hive.getTable(entry.database, entry.identifier.table)))
   }
 

@@ -69,11 +69,7 @@ object GatherStrategy extends SparkStrategy {
 
   /** Whether it is what Spark puts above a pushed count. A gathered group comes once, so its sum is its count. */
   private def addsUpGroups(sums: Aggregate, scan: LancetScan): Boolean =
-    sums.groupingExpressions.length == scan.readSchema.length - 1 && !sums.aggregateExpressions.exists(
-      _.exists {
-        case call: AggregateExpression =>
-          !call.aggregateFunction.isInstanceOf[Sum] || call.isDistinct || call.filter.nonEmpty
-        case _ => false
-      }
-    )
+    sums.groupingExpressions.length == scan.readSchema.length - 1 && sums.aggregateExpressions
+      .flatMap(_.collect { case call: AggregateExpression => call })
+      .forall(call => call.aggregateFunction.isInstanceOf[Sum] && !call.isDistinct && call.filter.isEmpty)
 }

@@ -10,6 +10,7 @@ import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.TableIdentifier
 import org.apache.spark.sql.catalyst.analysis.{NoSuchNamespaceException, NoSuchTableException}
 import org.apache.spark.sql.catalyst.catalog._
+import org.apache.spark.sql.catalyst.catalog.CatalogUtils.{URIToString => textOf}
 import org.apache.spark.sql.connector.catalog.{Identifier, TableCatalog}
 import org.apache.spark.sql.connector.expressions.Transform
 import org.apache.spark.sql.types.StructType
@@ -28,15 +29,10 @@ final class SessionTables(session: SparkSession) extends LancetCatalog {
       entry.properties.exists { case (key, value) => s"$key=$value".equalsIgnoreCase("table_type=lance") }
 
   private def location(name: Seq[String]): Option[String] =
-    try
-      Some(name)
-        .collect { case Seq(database, table) =>
-          entries.getTableRawMetadata(TableIdentifier(table, Some(database)))
-        }
-        .filter(isLance)
-        .flatMap(_.storage.locationUri)
-        .map(CatalogUtils.URIToString)
-    catch { case _: NoSuchTableException | _: NoSuchNamespaceException => None }
+    try {
+      val entry = Some(name).collect { case Seq(database, table) => TableIdentifier(table, Some(database)) }
+      entry.map(entries.getTableRawMetadata).filter(isLance).flatMap(_.storage.locationUri).map(textOf)
+    } catch { case _: NoSuchTableException | _: NoSuchNamespaceException => None }
 
   override def holds(parts: Array[String]): Boolean = location(parts.toSeq).nonEmpty
 
@@ -53,12 +49,10 @@ final class SessionTables(session: SparkSession) extends LancetCatalog {
   ): PendingTable = {
     val name = nameOf(table.namespace :+ table.name)
     if (name.getLocation.nonEmpty) return new PendingTable(name, mode, columns, terms, more)
-    val unique =
-      s"${new Path(entries.defaultTablePath(named(table)))}-${UUID.randomUUID.toString.take(8)}.lance"
-    val placed = name.toBuilder.setLocation(more.getOrDefault(TableCatalog.PROP_LOCATION, unique)).build
-    new PendingTable(placed, StageTable.Mode.CREATE, columns, terms, more).andThen(() =>
-      add(table, placed.getLocation)
-    )
+    def unique = s"${textOf(entries.defaultTablePath(named(table)))}-${UUID.randomUUID.toString.take(8)}"
+    val folder = more.getOrDefault(TableCatalog.PROP_LOCATION, s"$unique.lance")
+    new PendingTable(name.toBuilder.setLocation(folder).build, StageTable.Mode.CREATE, columns, terms, more)
+      .andThen(() => add(table, folder))
   }
 
   private def add(table: Identifier, location: String): Unit = {
@@ -81,7 +75,7 @@ final class SessionTables(session: SparkSession) extends LancetCatalog {
   private def settle(table: Identifier): Unit =
     if (session.conf.get("spark.sql.catalogImplementation") == "hive") {
       val entry = entries.getTableRawMetadata(named(table))
-      val path = entry.storage.locationUri.map("path" -> CatalogUtils.URIToString(_))
+      val path = entry.storage.locationUri.map("path" -> textOf(_))
       val storage = CatalogStorageFormat.empty.copy(entry.storage.locationUri, properties = path.toMap)
       Internals.alterInHive(session, entry)(stored =>
         stored.copy(

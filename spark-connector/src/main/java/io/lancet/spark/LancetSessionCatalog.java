@@ -22,18 +22,16 @@ import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 /** The class to name in {@code spark.sql.catalog.spark_catalog}: Lance tables beside all others. */
 public class LancetSessionCatalog extends DelegatingCatalogExtension
     implements StagingTableCatalog {
-  private static final String NAME = "spark_catalog";
-
   private final LancetCatalog lance;
   private final StagingTableCatalog others;
 
   /** It reads its options itself, because Spark 3.4 lets no subclass have an {@code initialize}. */
   public LancetSessionCatalog() {
-    Map<String, String> options = Bridge.get().sessionSettings("spark.sql.catalog." + NAME + ".");
+    Map<String, String> options = Bridge.get().sessionSettings("spark.sql.catalog.spark_catalog.");
     others = Bridge.get().otherTables(options);
     options.keySet().removeIf(key -> key.matches("(?i)delegate(\\..*)?"));
     lance = Bridge.get().sessionTables();
-    lance.initialize(NAME, new CaseInsensitiveStringMap(options));
+    lance.initialize("spark_catalog", new CaseInsensitiveStringMap(options));
   }
 
   public LancetCatalog lance() {
