@@ -51,13 +51,10 @@ def every_statement(db):
     assert db("SHOW PARTITIONS plain") == [("day=1",)] and db("SELECT * FROM joined") == [(1,)]
     db.fails("OPTIMIZE plain", "Syntax error")
     db.fails("CREATE OR REPLACE TABLE plain USING lance AS SELECT 1 AS id", "another format")
-    assert sorted(table.name for table in spark.catalog.listTables() if not table.isTemporary) == [
-        "buckets",
-        "days",
-        "docs",
-        "joined",
-        "plain",
-    ]
+    names = ["buckets", "days", "docs", "joined", "plain"]
+    assert sorted(name for _, name, _ in db("SHOW TABLES")) == ["asked", *names]
+    db("DROP VIEW asked")  # Spark 3.4 cannot list it beside any catalog but its own.
+    assert sorted(table.name for table in spark.catalog.listTables()) == names
     db("DROP VIEW joined")
     db("DROP TABLE plain")
 

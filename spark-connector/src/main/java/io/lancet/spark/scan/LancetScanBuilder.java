@@ -83,7 +83,9 @@ public final class LancetScanBuilder
         });
     this.predicates = new Predicates(schema, hidden);
     spec.setTable(version).setSettings(Engine.settings());
-    spec.setTakesPartitionedParts(SQLConf.get().v2BucketingEnabled());
+    // Grouping costs other queries their parallelism, so Spark 4.1's default is not taken as a yes.
+    String grouping = SQLConf.get().getConfString("spark.sql.sources.v2.bucketing.enabled", null);
+    spec.setTakesPartitionedParts(grouping != null && SQLConf.get().v2BucketingEnabled());
   }
 
   /** Lets the server of this name's catalog answer the scan. */
