@@ -149,8 +149,8 @@ def search(db):
     assert (len(best), dict(best)) == (len(expected), close_to(expected))
 
 
-# A build's task lists its segment's folder last, when all its files are written.
-LIST_SEGMENT = r"GET \S*prefix=\S*_indices"
+# A build's task writes this file once, when its postings are written.
+FINISH_SEGMENT = r"PUT \S*_indices/\S*/metadata\.lance"
 slow = pytest.mark.slow
 
 
@@ -158,7 +158,7 @@ slow = pytest.mark.slow
     ("work", "requests"),
     [
         (insert, WRITE_DATA),
-        pytest.param(build, LIST_SEGMENT, marks=slow),
+        pytest.param(build, FINISH_SEGMENT, marks=slow),
         pytest.param(delete, READ_DATA, marks=slow),
         pytest.param(merge, WRITE_DATA, marks=[slow, needs_35]),
     ],
@@ -204,7 +204,7 @@ def kill_when_stalled(cluster, db, work, requests):
     [
         (insert, WRITE_DATA),
         pytest.param(merge, WRITE_DATA, marks=[slow, needs_35]),
-        pytest.param(build, LIST_SEGMENT, marks=slow),
+        pytest.param(build, FINISH_SEGMENT, marks=slow),
     ],
     ids=["insert", "merge", "build"],
 )

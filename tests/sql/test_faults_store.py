@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import threading
 
 import pytest
@@ -55,7 +56,7 @@ def vacuum(db, tries=30):
     try:
         db("VACUUM {t} RETAIN 0 HOURS")
     except Exception as error:
-        if tries == 1 or "response body error" not in str(error):
+        if tries == 1 or not re.search("response body error|run VACUUM again", str(error)):
             raise
         vacuum(db, tries - 1)
 
