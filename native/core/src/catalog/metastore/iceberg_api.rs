@@ -1,21 +1,26 @@
-//! The part of Iceberg's REST protocol that Polaris shares: tokens, namespaces, listings and vended credentials.
+//! Iceberg's REST protocol, which Polaris speaks too. They differ only in how they keep a table.
 //!
 //! The first part of a name is a warehouse, and the server says under which prefix it serves that.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use async_trait::async_trait;
 use lance_namespace::error::{ErrorCode, NamespaceError};
 use parking_lot::Mutex;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value as Json, json};
 
 use super::http::{Http, Renewed, items, member, pairs, text};
-use super::{Answer, Common, Page, Pairs, trimmed};
+use super::{Answer, Common, Entry, Metastore, Page, Pairs, cannot_rename, connected, trimmed};
 use crate::Result;
 use crate::base::error;
 use crate::base::options::Options;
-use crate::catalog::retries::{code_of, refused};
+use crate::catalog::Catalog;
+use crate::catalog::retries::{code_of, refused, unsupported};
+use crate::catalog::site::Site;
 use crate::table::storage::settings::EXPIRY;
 
 /// Each storage option, and how its key starts in Iceberg's spelling.
@@ -54,20 +59,43 @@ impl Login {
     }
 }
 
-pub struct Api {
+/// How a server keeps a Lance table.
+pub struct Dialect {
+    /// A table is at `<root>/<prefix>/namespaces/<namespace>/<collection>/<name>`.
+    pub root: &'static [&'static str],
+    pub collection: &'static str,
+    pub load_query: &'static [(&'static str, &'static str)],
+    pub drop_query: &'static [(&'static str, &'static str)],
+    /// Asks a load for credentials.
+    pub delegation_header: &'static str,
+    /// The member of its reply that lists those which have a prefix each.
+    pub credentials_list: &'static str,
+    pub renames: bool,
+    /// From the reply to a load.
+    pub entry: fn(&Json) -> Answer<Entry>,
+    /// The body that creates a table, from its name and location.
+    pub new_table: fn(&str, &str) -> Json,
+}
+
+struct Api {
     http: Http,
     login: Login,
+    dialect: Dialect,
     token: Renewed<String>,
     /// By warehouse.
     prefixes: Mutex<HashMap<String, Vec<String>>>,
 }
 
-impl Api {
-    pub fn new(login: Login, common: &Common) -> Result<Self> {
-        let http = Http::new(login.endpoint.as_deref(), common)?;
-        Ok(Self { http, login, token: Renewed::new(), prefixes: Mutex::default() })
-    }
+pub fn connect(site: Site, login: Login, dialect: Dialect, common: Common) -> Result<Arc<dyn Catalog>> {
+    let http = Http::new(login.endpoint.as_deref(), &common)?;
+    Ok(connected(
+        site,
+        Api { http, login, dialect, token: Renewed::new(), prefixes: Mutex::default() },
+        common,
+    ))
+}
 
+impl Api {
     async fn new_token(&self, credential: &str) -> Answer<(String, Option<SystemTime>)> {
         let (id, secret) = credential.split_once(':').unwrap_or(("", credential));
         let form = [
@@ -88,7 +116,7 @@ impl Api {
         ))
     }
 
-    pub async fn send(&self, request: RequestBuilder) -> Answer<Json> {
+    async fn send(&self, request: RequestBuilder) -> Answer<Json> {
         let Some(credential) = &self.login.credential else {
             return self.http.send(self.login.token.iter().fold(request, RequestBuilder::bearer_auth)).await;
         };
@@ -128,7 +156,7 @@ impl Api {
     }
 
     /// To `<root>/<prefix>/<path>`, in the warehouse that `id` starts with.
-    pub async fn request(
+    async fn request(
         &self,
         method: Method,
         root: &[&str],
@@ -141,7 +169,7 @@ impl Api {
     }
 
     /// The same below a namespace.
-    pub async fn within(
+    async fn within(
         &self,
         method: Method,
         root: &[&str],
@@ -159,17 +187,26 @@ impl Api {
         Ok((items(&page[list]).cloned().collect(), text(&page["next-page-token"])))
     }
 
-    pub async fn tables(
+    /// To a namespace's tables, or to one of them.
+    async fn on_tables(
         &self,
-        request: RequestBuilder,
-        token: Option<String>,
-    ) -> Answer<Page<(String, Option<bool>)>> {
-        let (found, next) = self.page(request, token, "identifiers").await?;
-        Ok((found.iter().filter_map(|table| Some((text(&table["name"])?, None))).collect(), next))
+        method: Method,
+        namespace: &[String],
+        name: Option<&str>,
+    ) -> Answer<RequestBuilder> {
+        let path = [&[self.dialect.collection], name.as_slice()].concat();
+        self.within(method, self.dialect.root, namespace, &path).await
+    }
+}
+
+#[async_trait]
+impl Metastore for Api {
+    fn depth(&self) -> RangeInclusive<usize> {
+        2..=usize::MAX
     }
 
     /// The protocol cannot list warehouses.
-    pub async fn namespaces(&self, parent: &[String], token: Option<String>) -> Answer<Page<String>> {
+    async fn namespaces(&self, parent: &[String], token: Option<String>) -> Answer<Page<String>> {
         let Some(inner) = parent.get(1..) else { return Ok((Vec::new(), None)) };
         let request = self.request(Method::GET, &["v1"], parent, &["namespaces"]).await?;
         let request = request.query(&[("parent", Some(inner.join("\u{1f}")).filter(|own| !own.is_empty()))]);
@@ -178,30 +215,49 @@ impl Api {
         Ok((own.filter_map(|levels| text(items(levels).last()?)).collect(), next))
     }
 
-    pub async fn namespace(&self, id: &[String]) -> Answer<Pairs> {
+    async fn namespace(&self, id: &[String]) -> Answer<Pairs> {
         if let [warehouse] = id {
             return self.prefix(warehouse).await.map(|_| Pairs::new());
         }
         Ok(pairs(&self.send(self.within(Method::GET, &["v1"], id, &[]).await?).await?["properties"]))
     }
 
-    pub async fn create_namespace(&self, id: &[String], properties: &Pairs) -> Answer<()> {
+    async fn create_namespace(&self, id: &[String], properties: &Pairs) -> Answer<()> {
         let request = self.request(Method::POST, &["v1"], id, &["namespaces"]).await?;
         self.send(request.json(&json!({"namespace": id[1..], "properties": properties}))).await.map(drop)
     }
 
-    pub async fn drop_namespace(&self, id: &[String]) -> Answer<()> {
+    async fn drop_namespace(&self, id: &[String]) -> Answer<()> {
         self.send(self.within(Method::DELETE, &["v1"], id, &[]).await?).await.map(drop)
     }
 
-    /// `request` loads a table and asks for credentials. `list` names those of its reply that have a prefix each.
-    pub async fn vended(
+    async fn tables(
         &self,
-        request: RequestBuilder,
-        list: &str,
-        location: &str,
+        namespace: &[String],
+        token: Option<String>,
+    ) -> Answer<Page<(String, Option<bool>)>> {
+        let request = self.on_tables(Method::GET, namespace, None).await?;
+        let (found, next) = self.page(request, token, "identifiers").await?;
+        Ok((found.iter().filter_map(|table| Some((text(&table["name"])?, None))).collect(), next))
+    }
+
+    async fn table(&self, namespace: &[String], name: &str) -> Answer<Entry> {
+        let request = self.on_tables(Method::GET, namespace, Some(name)).await?;
+        (self.dialect.entry)(&self.send(request.query(self.dialect.load_query)).await?)
+    }
+
+    async fn credentials(
+        &self,
+        namespace: &[String],
+        name: &str,
+        entry: &Entry,
     ) -> Answer<HashMap<String, String>> {
-        let reply = match self.send(request).await {
+        let request = self.on_tables(Method::GET, namespace, Some(name)).await?;
+        let (list, location) = (self.dialect.credentials_list, entry.location.as_deref().unwrap_or_default());
+        let reply = match self
+            .send(request.header(self.dialect.delegation_header, "vended-credentials"))
+            .await
+        {
             Err(error)
                 if matches!(code_of(&error), Some(ErrorCode::PermissionDenied | ErrorCode::InvalidInput)) =>
             {
@@ -222,5 +278,28 @@ impl Api {
             Some((name.to_string(), value))
         };
         Ok(config.filter_map(option).collect())
+    }
+
+    async fn create_table(&self, namespace: &[String], name: &str, location: &str) -> Answer<()> {
+        let request = self.on_tables(Method::POST, namespace, None).await?;
+        self.send(request.json(&(self.dialect.new_table)(name, location))).await.map(drop)
+    }
+
+    async fn drop_table(&self, namespace: &[String], name: &str) -> Answer<()> {
+        let request = self.on_tables(Method::DELETE, namespace, Some(name)).await?;
+        self.send(request.query(self.dialect.drop_query)).await.map(drop)
+    }
+
+    async fn rename_table(&self, from: (&[String], &str), to: (&[String], &str)) -> Answer<()> {
+        if !self.dialect.renames {
+            return Err(cannot_rename());
+        }
+        if from.0[0] != to.0[0] {
+            return Err(unsupported("a table cannot move to another warehouse"));
+        }
+        let [source, destination] =
+            [from, to].map(|(namespace, name)| json!({"namespace": namespace[1..], "name": name}));
+        let request = self.request(Method::POST, &["v1"], from.0, &["tables", "rename"]).await?;
+        self.send(request.json(&json!({"source": source, "destination": destination}))).await.map(drop)
     }
 }

@@ -135,8 +135,12 @@ pub trait Metastore: Send + Sync + 'static {
 
     /// Its files must stay where they are.
     async fn rename_table(&self, _from: (&[String], &str), _to: (&[String], &str)) -> Answer<()> {
-        Err(super::retries::unsupported(
-            "this catalog cannot rename a table; drop it without PURGE, and name its folder in CREATE TABLE ... LOCATION",
-        ))
+        Err(cannot_rename())
     }
+}
+
+fn cannot_rename() -> lance::Error {
+    super::retries::unsupported(
+        "this catalog cannot rename a table; drop it without PURGE, and name its folder in CREATE TABLE ... LOCATION",
+    )
 }

@@ -43,6 +43,10 @@ fn is_missing(error: &Error) -> bool {
     matches!(error.kind, Kind::NoTable | Kind::NoNamespace)
 }
 
+fn is_denied(error: &Error) -> bool {
+    error.message.contains("Permission denied")
+}
+
 fn of_namespace(error: Error) -> Error {
     match error.kind {
         Kind::NoTable => Error::new(Kind::NoNamespace, error),
@@ -133,7 +137,7 @@ impl Registry {
                 Some(is_lance) => Some((name, is_lance)),
                 None => match self.lookup(&id).await {
                     // A user may list a table, and have no right to it.
-                    Err(error) if error.message.contains("Permission denied") => Some((name, false)),
+                    Err(error) if is_denied(&error) => Some((name, false)),
                     found => found?.map(|entry| (name, entry.is_lance)),
                 },
             })
@@ -222,7 +226,7 @@ impl Catalog for Registry {
         };
         match names {
             // A user may have the right to a table, and none to list its namespace.
-            Err(error) if is_missing(&error) || error.message.contains("Permission denied") => Ok(Vec::new()),
+            Err(error) if is_missing(&error) || is_denied(&error) => Ok(Vec::new()),
             names => Ok(names?.into_iter().filter(|name| name.to_lowercase() == folded).collect()),
         }
     }
