@@ -13,7 +13,7 @@ use crate::base::memory::Reservation;
 use crate::base::runtime::runtime;
 use crate::table::indexes::Definition;
 use crate::table::indexes::vector::{Model, metric};
-use crate::table::{DEFAULT_BATCH_ROWS, Fetcher, Snapshot, Vectors};
+use crate::table::{Fetcher, Snapshot, Vectors};
 
 /// To fit memory, the default sample shrinks to no fewer rows for each partition.
 const LEAST_SAMPLE_RATE: usize = 32;
@@ -57,8 +57,7 @@ async fn centroids(snapshot: &Arc<Snapshot>, definition: &Definition) -> Result<
     let (mut sample, _held) =
         (Vec::with_capacity(wanted * dimension), Reservation::granted((4 * wanted * dimension) as u64));
     runtime()?.cache.make_room();
-    let fetcher =
-        Fetcher { snapshot: snapshot.clone(), metrics: Arc::default(), batch_rows: DEFAULT_BATCH_ROWS };
+    let fetcher = Fetcher::unmetered(snapshot);
     let mut batches = fetcher.fetch(std::slice::from_ref(&column.root), some_rows(snapshot, wanted)).await?;
     while let Some(batch) = batches.try_next().await? {
         let vectors = Vectors::of(&column.values(&batch.columns[0])?)?;

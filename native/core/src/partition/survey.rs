@@ -11,14 +11,10 @@ use crate::Result;
 use crate::base::runtime::{runtime, spawned};
 use crate::proto::Slice;
 use crate::table::partitioning::Partition;
-use crate::table::{DEFAULT_BATCH_ROWS, Fetcher, Snapshot, bitmap, live_rows};
+use crate::table::{Fetcher, Snapshot, bitmap, live_rows};
 
 /// A fragment, and the partitions that it has live rows of.
 pub type Holding = (u32, Vec<Partition>);
-
-fn fetcher(snapshot: &Arc<Snapshot>) -> Fetcher {
-    Fetcher { snapshot: snapshot.clone(), metrics: Arc::default(), batch_rows: DEFAULT_BATCH_ROWS }
-}
 
 async fn live(fetcher: &Fetcher, fragment: u32) -> Result<RoaringBitmap> {
     let mut rows = bitmap(&live_rows(fetcher, Slice { fragment, start: 0, end: u32::MAX }).await?);
@@ -27,17 +23,20 @@ async fn live(fetcher: &Fetcher, fragment: u32) -> Result<RoaringBitmap> {
 }
 
 impl Proved {
+    /// The one partition of a fragment, if that is known without a read. A table without partitions is one.
+    fn only_partition(&self, snapshot: &Snapshot, id: u32) -> Option<Partition> {
+        self.partition(id).cloned().or_else(|| snapshot.scheme.is_empty().then(Partition::default))
+    }
+
     /// The live rows of a fragment, by partition.
     pub async fn rows(
         &self,
         snapshot: &Arc<Snapshot>,
         id: u32,
     ) -> Result<BTreeMap<Partition, RoaringBitmap>> {
-        let (fetcher, scheme) = (fetcher(snapshot), &snapshot.scheme);
+        let (fetcher, scheme) = (Fetcher::unmetered(snapshot), &snapshot.scheme);
         let live = live(&fetcher, id).await?;
-        if let Some(partition) =
-            self.partition(id).cloned().or_else(|| scheme.is_empty().then(Partition::default))
-        {
+        if let Some(partition) = self.only_partition(snapshot, id) {
             return Ok((!live.is_empty()).then_some((partition, live)).into_iter().collect());
         }
         let roots: Vec<_> = scheme.terms.iter().map(|term| term.column.root.clone()).collect();
@@ -68,11 +67,11 @@ async fn each<T: Send + 'static>(
     stream::iter(fragments).map(read).buffered(4 * runtime()?.cores).boxed().try_collect().await
 }
 
-/// For each of `fragments`, in order. A table without partitions is one.
+/// For each of `fragments`, in order.
 pub async fn survey(snapshot: &Arc<Snapshot>, fragments: Vec<u32>) -> Result<Vec<Holding>> {
     let (proved, mut holdings, mut unproved) = (Proved::of(snapshot).await?, Vec::new(), Vec::new());
     for id in fragments {
-        match proved.partition(id).cloned().or_else(|| snapshot.scheme.is_empty().then(Partition::default)) {
+        match proved.only_partition(snapshot, id) {
             Some(partition) if snapshot.size(id)?.live > 0 => holdings.push((id, vec![partition])),
             _ => unproved.push(id),
         }

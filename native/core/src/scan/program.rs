@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use futures::future::try_join_all;
 
 use super::filter::{Evaluator, Filter};
 use super::options::ReadOptions;
@@ -15,7 +16,7 @@ use crate::partition::Proved;
 use crate::proto::{self, Field, ScanSpec, Slice, hidden_column};
 use crate::search::{Searcher, Searches};
 use crate::segment::Source;
-use crate::table::{Fetcher, FragmentSize, Snapshot, live_rows};
+use crate::table::{Fetcher, FragmentSize, Selection, Snapshot, bitmap, live_rows};
 
 /// What rows are ranked by.
 #[derive(Clone, PartialEq)]
@@ -177,5 +178,11 @@ impl Program {
         let rows = evaluator.rows(&self.filter, true, &live_rows(&self.fetcher, slice).await?).await?;
         self.fetcher.metrics.rows_matched.add(rows.count_ones(..) as u64);
         Ok((evaluator, rows))
+    }
+
+    /// The same for several slices side by side, ready to be fetched.
+    pub async fn selection(&self, slices: &[Slice]) -> Result<Selection> {
+        let passing = async |slice: Slice| Result::Ok((slice.fragment, bitmap(&self.select(slice).await?.1)));
+        try_join_all(slices.iter().copied().map(passing)).await
     }
 }

@@ -52,6 +52,11 @@ pub fn selection(addresses: &RoaringTreemap) -> Selection {
 }
 
 impl Fetcher {
+    /// For reads that no query's metrics show.
+    pub fn unmetered(snapshot: &Arc<Snapshot>) -> Self {
+        Self { snapshot: snapshot.clone(), metrics: Arc::default(), batch_rows: super::DEFAULT_BATCH_ROWS }
+    }
+
     /// A Lance scanner of these fragments, whose reads count in the metrics.
     pub fn scanner(&self, fragments: impl Iterator<Item = u32>) -> Result<Scanner> {
         let fragments = fragments.map(|id| self.snapshot.fragment(id).cloned()).collect::<Result<_>>()?;

@@ -106,8 +106,7 @@ pub async fn rearrange(task: RearrangeTask) -> Result<Written> {
 }
 
 async fn rewrite(snapshot: &Arc<Snapshot>, task: &RearrangeTask) -> Result<Written> {
-    let fetcher =
-        Fetcher { snapshot: snapshot.clone(), metrics: Arc::default(), batch_rows: DEFAULT_BATCH_ROWS };
+    let fetcher = Fetcher::unmetered(snapshot);
     let (rows, run_bytes) =
         (Rows::of(snapshot, &task.fragments).await?, MAX_RUN_BYTES.min(runtime()?.build_bytes() / 2));
     let order = Order { keys: task.order.clone(), interleaved: task.interleaved };

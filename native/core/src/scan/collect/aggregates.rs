@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use futures::future::try_join_all;
 use prost::Message;
 
 use super::Collector;
@@ -12,14 +11,14 @@ use crate::Result;
 use crate::base::error::required;
 use crate::partition::Zones;
 use crate::proto::aggregate::Function;
-use crate::proto::{ScanSpec, Slice, Value, Values, value};
+use crate::proto::{ScanSpec, Value, Values, value};
 use crate::scan::prepare::{Job, Work};
 use crate::scan::program::{Draft, Output, Program};
 use crate::scan::read::{Reader, SLICES_AT_A_TIME};
 use crate::scan::split;
 use crate::table::indexes::Bounds;
 use crate::table::partitioning::Transform;
-use crate::table::{Column, FragmentSize, bitmap};
+use crate::table::{Column, FragmentSize};
 use crate::types::{array, extreme, layout, value_at};
 
 /// Each is a function and its column. The count of rows has none.
@@ -152,9 +151,8 @@ impl Collector for Aggregates {
 
     async fn collect(&self, program: &Program) -> Result<Vec<u8>> {
         let mut total = self.merge(&[])?;
-        let hits = async |slice: Slice| Result::Ok((slice.fragment, bitmap(&program.select(slice).await?.1)));
         for slices in program.slices.chunks(SLICES_AT_A_TIME) {
-            let selection = try_join_all(slices.iter().copied().map(hits)).await?;
+            let selection = program.selection(slices).await?;
             let mut batches = program.fetcher.fetch(&program.stored_fields(), selection).await?;
             while let Some(batch) = batches.try_next().await? {
                 let (rows, mut roots) = (batch.addresses.len(), batch.columns.iter());

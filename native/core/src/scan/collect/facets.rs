@@ -199,9 +199,8 @@ impl Collector for Grouped {
         if let Some(groups) = reader.gathered.filter(|_| program.slices.is_empty()) {
             absorb(&mut facets, groups)?;
         }
-        let hits = async |slice: Slice| Result::Ok((slice.fragment, bitmap(&program.select(slice).await?.1)));
         for slices in program.slices.chunks(SLICES_AT_A_TIME) {
-            let selection = try_join_all(slices.iter().copied().map(hits)).await?;
+            let selection = program.selection(slices).await?;
             let mut batches = program.fetcher.fetch(&program.stored_fields(), selection).await?;
             while let Some(batch) = batches.try_next().await? {
                 self.keys_of(&batch.columns, &converter)?.iter().for_each(|key| facets.add(key.data(), 1));
