@@ -1,4 +1,5 @@
 import itertools
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,14 @@ from support import Db
 import launch
 
 NUMBERS = itertools.count()
+
+
+def pytest_collection_modifyitems(items):
+    cases = defaultdict(itertools.count)
+    for item in items:
+        is_left_out = item.get_closest_marker("sampled") and next(cases[item.function]) % 3
+        if is_left_out and not item.get_closest_marker("core"):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")

@@ -37,7 +37,6 @@ def check(db, condition="true", reads=None):
     assert reads is None or f"fragments to read: {reads}," in plan
 
 
-@pytest.mark.core
 def test_zone_maps_answer_where_they_are_exact(db):
     db.create(columns=COLUMNS)
     check(db, reads=0)

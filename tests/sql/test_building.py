@@ -138,6 +138,7 @@ def stored_files(path):
     return {file.name: LanceFileReader(str(file)).read_all().to_table() for file in files}
 
 
+@pytest.mark.slow
 def test_cores_and_memory_change_no_partition(by_path, tmp_path):
     """With 32 cores and 64 MiB a run has 600 KiB, and this text makes a dozen."""
     db, rng, other = by_path, random.Random(9), tmp_path / "other.lance"

@@ -227,6 +227,7 @@ def test_s3_through_storage_options(catalog, store):
 
 
 @pytest.mark.parametrize(("prefix", "by_path"), [("fs.s3a.", False), ("spark.hadoop.fs.s3a.", True)])
+@pytest.mark.sampled
 def test_s3_through_hadoop_settings(db, catalog, store, prefix, by_path):
     settings = {
         "endpoint": store.endpoint,

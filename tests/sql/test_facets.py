@@ -81,6 +81,7 @@ def test_keys_of_each_simple_type_and_the_clauses_above_them(db):
         assert (PUSHED in db.plan(ours)) == is_pushed, query
 
 
+@pytest.mark.slow
 def test_many_groups_come_as_partial_counts(db):
     groups = 20_000
     rows = f"SELECT 'fox' body, lpad(id % {groups}, 500, '0') key FROM range(0, {3 * groups}, 1, 1)"

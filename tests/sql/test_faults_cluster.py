@@ -158,12 +158,13 @@ slow = pytest.mark.slow
     ("work", "requests"),
     [
         (insert, WRITE_DATA),
-        pytest.param(build, FINISH_SEGMENT, marks=slow),
-        pytest.param(delete, READ_DATA, marks=slow),
-        pytest.param(merge, WRITE_DATA, marks=[slow, needs_35]),
+        (build, FINISH_SEGMENT),
+        (delete, READ_DATA),
+        pytest.param(merge, WRITE_DATA, marks=needs_35),
     ],
     ids=["insert", "build", "delete", "merge"],
 )
+@slow
 def test_one_attempt_never_ends_and_another_fails(cluster, db, work, requests):
     cluster.prepare(speculation=True)
     failures = cluster.failed_tasks()

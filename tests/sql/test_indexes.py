@@ -32,6 +32,7 @@ def segments(db):
 
 
 @pytest.mark.parametrize(("method", "column", "options", "condition"), SCALAR_INDEXES)
+@pytest.mark.sampled
 def test_each_method_through_its_life(db, method, column, options, condition):
     db.create(typed(range(10)), typed(range(10, 20)), columns=TYPED)
     assert db(f"ALTER TABLE {{t}} CREATE INDEX i USING {method} ({column}) WITH ({options})") == [(2, "i")]
@@ -386,6 +387,7 @@ def test_pylance_searches_the_vector_indexes_that_we_build(by_path, method):
 @pytest.mark.parametrize(
     ("method", "column", "options", "condition"), [*SCALAR_INDEXES, ("fts", "body", "", "")]
 )
+@pytest.mark.sampled
 def test_a_plain_compaction_after_a_deferred_one(by_path, compactor, method, column, options, condition):
     db, condition = by_path, condition or "lance_match(body, 'word3')"
     db.create(columns=TYPED)

@@ -86,6 +86,7 @@ def fail_to_load(db):
     db.fails("SELECT * FROM {t}", "on linux-riscv64", "this jar has no library for the platform")
 
 
+@pytest.mark.slow
 def test_a_failed_load_names_its_cause_every_time_and_spares_other_tables(tmp_path):
     jar = shutil.copy(JAR, tmp_path)
     with zipfile.ZipFile(jar, "a") as archive:

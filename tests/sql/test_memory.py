@@ -156,6 +156,7 @@ def index_one_row_of_many_words(db):
     db.fails("ALTER TABLE {t} CREATE INDEX i USING fts (body)", "spark.lancet.memory", "one row")
 
 
+@pytest.mark.slow
 def test_work_fits_a_small_budget_or_names_it(tmp_path):
     submit(keep_a_small_budget, tmp_path, budget(64))
 

@@ -223,6 +223,7 @@ def list_namespaces(db):
     Db(db.spark, "glue")("SHOW NAMESPACES IN {t}")
 
 
+@pytest.mark.slow
 def test_glue_assumes_a_role(server, stack, tmp_path):
     only(server, Glue)
     sts, asked = create_backend_app("sts"), []

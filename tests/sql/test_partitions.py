@@ -96,6 +96,7 @@ def conditions(rng):
         ("bucket(64, name), ts", 17, None, "ts = TIMESTAMP '1969-11-30 23:00:00'"),
     ],
 )
+@pytest.mark.sampled
 def test_pruning_changes_no_answer(db, terms, count, first, narrow):
     db.create(TYPED_ROWS, columns=TYPED, properties=f"PARTITIONED BY ({terms})")
     db.spark.createDataFrame(TYPED_ROWS, TYPED).localCheckpoint().createOrReplaceTempView("plain")

@@ -293,6 +293,7 @@ def random_predicate(rng, favoured, depth):
 
 
 @pytest.mark.parametrize("method", INDEXED)
+@pytest.mark.sampled
 def test_random_predicates_agree_with_plain_spark(db, method):
     rng = random.Random(str(method))
     db.create(

@@ -370,6 +370,7 @@ def batch_sizes(db, text):
 
 
 @pytest.mark.parametrize("compressible", [False, True])
+@pytest.mark.sampled
 def test_batches_of_large_values_are_bounded_in_bytes(db, tmp_path, compressible):
     rows, size = 150, 4 << 20
     body = b"a" * size if compressible else random.Random(2).randbytes(size)

@@ -124,6 +124,7 @@ def test_the_index_sets_the_distance(by_path, kind, stored):
         ("ivf_hnsw_sq", {"num_partitions": 4}, {"nprobes": 3}),
     ],
 )
+@pytest.mark.sampled
 def test_recall_is_that_of_pylance(by_path, tmp_path, method, options, probing):
     def spelt(options):
         return ", ".join(f"{name} = {value}" for name, value in options.items())

@@ -185,6 +185,7 @@ def test_a_frame_sees_what_another_writer_commits(by_path):
 
 @pytest.mark.parametrize("stable", [False, True])
 @pytest.mark.parametrize("maker", ["spark", "pylance"])
+@pytest.mark.sampled
 def test_nothing_is_remembered_of_a_dropped_table(by_path, maker, stable):
     db = by_path
     # Each table has the last one's fragments with other rows, in as many versions, then more, then fewer.
