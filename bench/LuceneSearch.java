@@ -19,22 +19,32 @@ import org.apache.lucene.document.TextField;
 import org.apache.lucene.index.DirectoryReader;
 import org.apache.lucene.index.IndexWriter;
 import org.apache.lucene.index.IndexWriterConfig;
+import org.apache.lucene.index.Term;
+import org.apache.lucene.sandbox.search.CombinedFieldQuery;
 import org.apache.lucene.search.BooleanClause.Occur;
+import org.apache.lucene.search.BooleanQuery;
 import org.apache.lucene.search.IndexSearcher;
 import org.apache.lucene.search.MatchNoDocsQuery;
+import org.apache.lucene.search.PrefixQuery;
 import org.apache.lucene.search.Query;
 import org.apache.lucene.search.ScoreDoc;
 import org.apache.lucene.search.TopScoreDocCollectorManager;
 import org.apache.lucene.store.Directory;
 import org.apache.lucene.store.MMapDirectory;
+import org.apache.lucene.util.BytesRef;
 import org.apache.lucene.util.QueryBuilder;
 
 /**
  * The benchmark's Lucene peer. With {@code INDEX COLUMN} it speaks the protocol in core.py. With
- * {@code INDEX COLUMN build} it indexes each line of its input as a document.
+ * {@code INDEX COLUMN build} it indexes each line of its input as a document, with its first words
+ * as a title.
  */
 public final class LuceneSearch {
   private static final int TOP = 10;
+  private static final int SLOP = 3;
+  private static final String TITLE = "title";
+  private static final int TITLE_WORDS = 6;
+  private static final float TITLE_WEIGHT = 3;
 
   private LuceneSearch() {}
 
@@ -56,7 +66,14 @@ public final class LuceneSearch {
     IndexWriterConfig config = new IndexWriterConfig(analyzer).setRAMBufferSizeMB(512);
     try (IndexWriter writer = new IndexWriter(index, config)) {
       for (String line; (line = input.readLine()) != null; ) {
-        writer.addDocument(Arrays.asList(new TextField(column, line, Field.Store.NO)));
+        String title =
+            Arrays.stream(line.split(" ", TITLE_WORDS + 1))
+                .limit(TITLE_WORDS)
+                .collect(Collectors.joining(" "));
+        writer.addDocument(
+            Arrays.asList(
+                new TextField(column, line, Field.Store.NO),
+                new TextField(TITLE, title, Field.Store.NO)));
       }
       writer.forceMerge(1);
     }
@@ -93,10 +110,30 @@ public final class LuceneSearch {
       case "phrase":
         query = builder.createPhraseQuery(column, text);
         break;
+      case "proximity":
+        query = builder.createPhraseQuery(column, text, SLOP);
+        break;
+      case "prefix":
+        query = new PrefixQuery(new Term(column, text));
+        break;
+      case "BM25F":
+        query = combined(builder.getAnalyzer(), column, text);
+        break;
       default:
         throw new IllegalArgumentException("unknown kind " + kind);
     }
     return query == null ? new MatchNoDocsQuery() : query;
+  }
+
+  /** A query of Lucene's takes all its terms for synonyms, so each term has its own. */
+  private static Query combined(Analyzer analyzer, String column, String text) {
+    BooleanQuery.Builder any = new BooleanQuery.Builder();
+    for (String word : text.split(" ")) {
+      BytesRef term = new BytesRef(((Vocabulary) analyzer).terms.get(word));
+      CombinedFieldQuery.Builder fields = new CombinedFieldQuery.Builder().addTerm(term);
+      any.add(fields.addField(column).addField(TITLE, TITLE_WEIGHT).build(), Occur.SHOULD);
+    }
+    return any.build();
   }
 
   private static Object search(IndexSearcher searcher, String task, Query query)

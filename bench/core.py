@@ -1,11 +1,12 @@
 """`native/core` alone on one thread, beside Lucene and pylance.
 
-Our program and Lucene's are started with `PATH COLUMN`. They read lines of `TASK<TAB>KIND<TAB>QUERY`,
+Our program and Lucene's are started with `PATH COLUMNS`. They read lines of `TASK<TAB>KIND<TAB>QUERY`,
 and answer each with a line of `NANOSECONDS<TAB>ANSWER`. The time covers analysis and search. The answer
 is a count, or scores with commas between them, best first.
 """
 
 import itertools
+import math
 import os
 import subprocess
 import time
@@ -16,7 +17,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
-from . import lucene
+from . import corpus, lucene
 from .measure import Figure, Mismatch, Samples, check, race, timed
 from .queries import Queries
 from .report import amount
@@ -25,6 +26,8 @@ from .workspace import Workspace
 PROGRAM = "LANCET_CORE_BENCH"
 TASKS = {"count": "Count", "top10": "Top 10"}
 KINDS = ["term", "union", "intersection", "phrase"]
+# These are ranked on a table with titles, and their counts only checked.
+RANKED_KINDS = ["BM25F", "prefix", "proximity"]
 LUCENE_QUERIES = 300
 PYLANCE_QUERIES = 40
 REPEATS = 3
@@ -60,7 +63,9 @@ def started(command: Sequence[str | Path]) -> Iterator[tuple[Ask, int]]:
 def draw(queries: Queries, kind: str, count: int) -> list[str]:
     if kind == "term":
         return queries.of(1, count)
-    return queries.phrases(count) if kind == "phrase" else queries.mixed(count)
+    if kind == "prefix":
+        return queries.prefixes(count)
+    return queries.phrases(count) if kind in ("phrase", "proximity") else queries.mixed(count)
 
 
 def warm_up(ask: Ask, kinds: dict[str, list[str]], seconds: float) -> None:
@@ -74,12 +79,18 @@ def warm_up(ask: Ask, kinds: dict[str, list[str]], seconds: float) -> None:
                 break
 
 
-def check_scores(what: str, ours: list[float], lucenes: list[float], is_phrase: bool) -> None:
+def check_scores(what: str, ours: list[float], lucenes: list[float], kind: str) -> None:
     """Bounds on each document's score also hold for the scores at each rank."""
-    # Lucene scores a phrase by how often it occurs, and Lance by how often each of its terms does.
-    least = 0 if is_phrase else 1 - lucene.DRIFT
+    least, most = {
+        # Lucene scores a phrase by how often it occurs, and Lance by how often each of its terms does.
+        "phrase": (0, lucene.ROUNDING),
+        "proximity": (0, math.inf),
+        "prefix": (lucene.FACTOR, lucene.FACTOR),
+        # It rounds each length, and then their sum.
+        "BM25F": (1, lucene.ROUNDING**2),
+    }.get(kind, (1, lucene.ROUNDING))
     if len(ours) != len(lucenes) or not all(
-        least <= theirs * lucene.FACTOR / score <= lucene.ROUNDING + lucene.DRIFT
+        least - lucene.DRIFT <= theirs * lucene.FACTOR / score <= most + lucene.DRIFT
         for score, theirs in zip(ours, lucenes, strict=True)
     ):
         raise Mismatch(f"{what}: we gave {ours}, and Lucene {lucenes}")
@@ -92,7 +103,7 @@ def compare(pid: int, sides: list[Ask], task: str, kind: str, asked: list[str]) 
         if task == "count":
             check(f"count of the {kind} {query!r}", our.answer, their.answer)
         else:
-            check_scores(f"top 10 of the {kind} {query!r}", our.answer, their.answer, kind == "phrase")
+            check_scores(f"top 10 of the {kind} {query!r}", our.answer, their.answer, kind)
     return samples
 
 
@@ -143,3 +154,22 @@ def run(work: Workspace) -> Iterator[Figure]:
         for kind in ("union", "intersection"):
             queries = draw(work.queries, kind, PYLANCE_QUERIES)
             yield beside(pid, [ask_core, ask_pylance], "count", kind, queries, "pylance", 0.05)
+
+
+def ranked(work: Workspace) -> Iterator[Figure]:
+    count = min(LUCENE_QUERIES, work.rows // 500)
+    asked, others = ({kind: draw(work.queries, kind, count) for kind in RANKED_KINDS} for _ in range(2))
+    rows = work.parquet.selectExpr("*", f"{lucene.TITLE} AS title")
+    table = work.load(rows, max_row_per_file=str(-(-work.rows // corpus.FILES)))
+    table.build()
+    table.build("with_position = false", "title")
+    with (
+        started([os.environ[PROGRAM], table.path, "body,title"]) as (ask_core, pid),
+        started(lucene.command(work.cache, lucene.index(work))) as (ask_lucene, _),
+    ):
+        sides = [ask_core, ask_lucene]
+        warm_up(ask_lucene, others, work.options.jit_seconds)
+        for task, kind in itertools.product(TASKS, RANKED_KINDS):
+            compare(pid, sides, task, kind, others[kind])
+        for kind, queries in asked.items():
+            yield beside(pid, sides, "top10", kind, queries, f"Lucene {lucene.VERSION}", 1)

@@ -89,10 +89,12 @@ class Lancet:
         shutil.copytree(self.path, path, copy_function=place)
         return Lancet.at(self.spark, path)
 
-    def build(self, options: str = "with_position = true") -> None:
+    def build(self, options: str = "with_position = true", column: str = "body") -> None:
         """With Lance's analyser, which the peers have."""
         options += ", defaults = 'lance'"
-        self.spark.sql(f"ALTER TABLE {self.name} CREATE INDEX {INDEX} USING fts (body) WITH ({options})")
+        self.spark.sql(
+            f"ALTER TABLE {self.name} CREATE INDEX {column}_idx USING fts ({column}) WITH ({options})"
+        )
 
     def build_ivf(self, lists: int) -> None:
         method = f"ivf_flat (vector) WITH (num_partitions = {lists})"

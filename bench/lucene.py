@@ -17,13 +17,17 @@ SOURCE = Path(__file__).with_name("LuceneSearch.java")
 FACTOR = 2.2
 # Lucene rounds a length down to four bits, which raises a score by this factor at most.
 ROUNDING = 9 / 8
+# As LuceneSearch.java cuts it.
+TITLE = "substring_index(body, ' ', 6)"
 # It also leaves rows without a term out of its statistics, which moves every score a little.
 DRIFT = 1e-3
 
 
 def command(cache: Path, index: Path) -> list[str | Path]:
     home = os.environ.get("JAVA_HOME")
-    artifacts = [f"org.apache.lucene:lucene-{name}:{VERSION}" for name in ("core", "analysis-common")]
+    artifacts = [
+        f"org.apache.lucene:lucene-{name}:{VERSION}" for name in ("core", "analysis-common", "sandbox")
+    ]
     jars = os.pathsep.join(str(cached.jar(artifact, cache)) for artifact in artifacts)
     java = Path(home, "bin", "java") if home else "java"
     return [java, "-Xmx2g", "-XX:+UseParallelGC", "-cp", jars, SOURCE, index, "body"]
@@ -48,5 +52,5 @@ def index(work: Workspace) -> Path:
         if java.returncode:
             raise subprocess.CalledProcessError(java.returncode, java.args)
 
-    name = f"lucene-{VERSION}-lance-{lance.__version__}-{work.corpus.folder.name}"
+    name = f"lucene-{VERSION}-titled-lance-{lance.__version__}-{work.corpus.folder.name}"
     return cached.folder(work.cache / name, build)

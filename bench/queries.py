@@ -38,6 +38,14 @@ class Queries:
         """Two or three words with none left out between them."""
         return [self._new(self._phrase, 2 + number % 2) for number in range(count)]
 
+    def prefixes(self, count: int) -> list[str]:
+        """The first three to five letters of a longer term, unless stemming would change them."""
+        return [self._new(self._prefix, 3 + number % 3) for number in range(count)]
+
+    def _prefix(self, length: int) -> list[str]:
+        whole = term(next(self._words(), "")) or ""
+        return [whole[:length]] if len(whole) > length and term(whole[:length]) == whole[:length] else []
+
     def _new(self, draw: Callable[[int], list[str]], length: int) -> str:
         for _ in range(MOST_TRIES):
             if (words := draw(length)) and (key := frozenset(map(term, words)) - {None}) not in self._seen:

@@ -8,8 +8,9 @@ from pathlib import Path
 from statistics import mean
 
 import pyarrow as pa
+from lance.query import CombinedFieldsQuery
 
-from .engines import Pylance
+from .engines import Pylance, literal
 from .measure import Figure, Ranking, Unusable, check
 from .words import findable
 from .workspace import Workspace
@@ -21,11 +22,13 @@ def lines(path: Path) -> list[str]:
     return [line for line in path.read_text("utf-8-sig").split("\n") if line.strip()]
 
 
-def texts(path: Path) -> dict[str, str]:
+def texts(path: Path, field: str = "text") -> dict[str, str]:
     try:
-        return {str(record["id"]): record["text"] for record in map(json.loads, lines(path))}
+        return {str(record["id"]): record[field] for record in map(json.loads, lines(path))}
     except (ValueError, KeyError, TypeError) as error:
-        raise Unusable(f"each line of {path} must be a JSON object with id and text ({error!r})") from error
+        raise Unusable(
+            f"each line of {path} must be a JSON object with id and {field} ({error!r})"
+        ) from error
 
 
 def judgements(path: Path) -> dict[str, dict[str, float]]:
@@ -55,13 +58,40 @@ def run(work: Workspace) -> Iterator[Figure]:
         ideal = gain(sorted(grades[key].values(), reverse=True))
         return gain(grades[key].get(names[row], 0) for row, _ in ranking) / ideal
 
-    frame = work.frame(pa.table({"id": range(len(names)), "body": list(documents.values())}))
+    columns = {"id": range(len(names)), "body": list(documents.values())}
+    has_titles = all("title" in json.loads(line) for line in lines(work.options.judged / FILES[0]))
+    titles = (
+        list(texts(work.options.judged / FILES[0], "title").values()) if has_titles else [""] * len(names)
+    )
+    frame = work.frame(pa.table(columns | {"title": titles}))
     table, peer = work.load(frame), Pylance(work.load(frame).path)
     table.build()
     peer.build()
-    ours, theirs = ([side.top(findable(queries[key])) for key in judged] for side in (table, peer))
+    ours, theirs = (
+        [side.top(findable(queries[key].replace("'", " "))) for key in judged] for side in (table, peer)
+    )
     for key, our_top, their_top in zip(judged, ours, theirs, strict=True):
         check(f"top 10 of query {key}", our_top, their_top)
     our_mean, their_mean = (mean(map(ndcg, judged, rankings)) for rankings in (ours, theirs))
     note = f"higher is better; {len(judged)} queries on {len(names):,} documents"
     yield Figure("nDCG@10", our_mean, "pylance", their_mean, unit="", note=note)
+    if not has_titles:
+        return
+
+    def ours_combined(query: str) -> Ranking:
+        search = f"lance_multi_match({literal(query)}, 'type=combined_fields, weights=\"3, 1\"', title, body)"
+        best = f"SELECT id, _score FROM {plain.name} WHERE {search} ORDER BY _score DESC LIMIT 10"
+        return [(row.id, row._score) for row in work.spark.sql(best).collect()]
+
+    def theirs_combined(query: str) -> Ranking:
+        search = CombinedFieldsQuery(query, ["title", "body"], boosts=[3.0, 1.0])
+        best = peer.dataset.to_table(["id", "_score"], full_text_query=search, limit=10)
+        return [(row["id"], row["_score"]) for row in best.to_pylist()]
+
+    plain = work.load(frame)
+    peer.dataset.create_scalar_index("title", "INVERTED", with_position=True)
+    our_mean, their_mean = (
+        mean(ndcg(key, side(queries[key])) for key in judged) for side in (ours_combined, theirs_combined)
+    )
+    note = "higher is better; the title counts three times; each side has its default analyser"
+    yield Figure("nDCG@10 by BM25F", our_mean, "pylance", their_mean, unit="", note=note)

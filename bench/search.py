@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
-from .engines import Lancet, Pylance
+from .engines import Lancet, Pylance, literal
 from .measure import Figure, Samples, check, race
 from .queries import Queries
 from .report import amount
@@ -71,6 +72,32 @@ def clean(work: Workspace) -> Iterator[Figure | str]:
     for kind, method in KINDS.items():
         yield beside_a_job(work, work.indexed.table, kind, method, 1)
     yield work.indexed.table.index_remark()
+
+
+def query_strings(work: Workspace) -> Iterator[Figure]:
+    table = work.indexed.table
+
+    def as_string(words: list[str]) -> str:
+        return "lance_query(body, " + literal("({} OR {}) AND NOT {}".format(*words)) + ")"
+
+    def as_sql(words: list[str]) -> str:
+        return "({} OR {}) AND NOT {}".format(*(f"lance_match(body, {literal(word)})" for word in words))
+
+    def run(select: str, condition: Callable[[list[str]], str], query: str) -> list[tuple[Any, ...]]:
+        statement = select.format(f"{table.name} WHERE {condition(query.split())}")
+        return [tuple(row) for row in work.spark.sql(statement).collect()]
+
+    selects = ["SELECT id, _score FROM {} ORDER BY _score DESC LIMIT 10", "SELECT count(*) FROM {}"]
+    for kind, select in zip(KINDS, selects, strict=True):
+        sides = [partial(run, select, condition) for condition in (as_string, as_sql)]
+        # Both sides have the same postings, so the first to ask would pay for the other.
+        asked = work.queries.of(3, TIMED)
+        ours, theirs = race(work.pid, sides, work.queries.of(3, WARM_UPS) + asked, asked)
+        for query, our, their in zip(asked, ours.answers, theirs.answers, strict=True):
+            check(f"{kind} of {query!r}", our, their)
+        yield Figure(
+            f"{kind}, by a query string", ours.median, "its SQL form", theirs.median, 1.1, peak=ours.peak
+        )
 
 
 def facets(work: Workspace) -> Iterator[Figure]:

@@ -81,6 +81,70 @@ def test_keys_of_each_simple_type_and_the_clauses_above_them(db):
         assert (PUSHED in db.plan(ours)) == is_pushed, query
 
 
+def create_dated(db):
+    """Times around the changes of clocks, and at the ends of months and years."""
+    starts = "array(-2208988800, 946684800, 1325203200, 1540090800, 1711846800, 4110220800)"
+    at = f"timestamp_seconds({starts}[id % 6] + (id - 600) * 211)"
+    columns = f"{at} at, to_date({at}) day, cast({at} AS TIMESTAMP_NTZ) clock, id % 3 year"
+    tags = "array(array('a', 'b', 'a'), array('b', NULL), array(), NULL, array(string(id % 4), 'c'))[id % 5] tags"
+    rows = f"SELECT int(id) id, if(id % 7 = 0, 'hen', 'fox') body, {columns}, {tags} FROM range(1200)"
+    db(f"CREATE TABLE {{t}} USING lance AS {rows}")
+    db.index()
+
+
+def assert_counted(db, query, key):
+    ours = query % f"{{t}} WHERE {FOX}"
+    found, jobs = db.tasks(ours)
+    assert Counter(found) == Counter(db(query % "{t} WHERE body = 'fox'")), query
+    assert (f"{PUSHED}{key}]" in db.plan(ours) and not jobs) if key else PUSHED not in db.plan(ours), query
+    return ours
+
+
+@pytest.mark.core
+def test_elements_and_units_of_time_are_counted_in_the_search(db):
+    create_dated(db)
+    tags = "SELECT tag, count(*) n FROM (SELECT explode(tags) tag FROM %s) GROUP BY tag"
+    for query, key in {
+        tags: "elements of tags",
+        "SELECT year(at), count(*) FROM %s AND at > '1990-01-01' GROUP BY 1 ORDER BY 1 LIMIT 3": "year of at",
+        "SELECT upper(tag), year, count(*) FROM (SELECT * FROM %s) LATERAL VIEW OUTER explode(tags) AS tag "
+        "GROUP BY 1, 2 HAVING count(*) > 1": "year, elements of tags",
+    }.items():
+        assert_counted(db, query, key)
+    assert rows_from_the_scan(db, tags % f"{{t}} WHERE {FOX}") <= 2 * 10
+    db.set("spark.lancet.search.execution", "distributed")
+    assert Counter(db(tags % f"{{t}} WHERE {FOX}")) == Counter(db(tags % "{t} WHERE body = 'fox'"))
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize(
+    "zone", ["America/Sao_Paulo", "Pacific/Apia", "America/Nuuk", "Asia/Kathmandu", "UTC"]
+)
+def test_units_of_time_are_those_of_the_sessions_zone(db, zone):
+    create_dated(db)
+    db.set("spark.sql.session.timeZone", zone)
+    for keys, key in {
+        "date_trunc('Month', at), year(at), date_trunc('day', clock)": "month of at, day of clock",
+        "date_trunc('hour', at), date_trunc('yyyy', day)": "hour of at, year of day",
+        "date_trunc('week', at), trunc(day, 'week'), quarter(day)": "week of at, day of day",
+        "to_date(at), month(clock)": "day of at, month of clock",
+        "year(at), at": None,
+    }.items():
+        assert_counted(db, f"SELECT {keys}, count(*) FROM %s GROUP BY ALL", key)
+
+
+def test_other_uses_of_an_array_are_left_to_spark(db):
+    create_dated(db)
+    for query in [
+        "SELECT a, b, count(*) FROM (SELECT * FROM %s) LATERAL VIEW explode(tags) AS a "
+        "LATERAL VIEW explode(tags) AS b GROUP BY a, b",
+        "SELECT tag, count(*) FROM (SELECT explode(tags) tag FROM %s AND size(tags) > 2) GROUP BY tag",
+        "SELECT tag, count(tag) FROM (SELECT explode(tags) tag FROM %s) GROUP BY tag",
+        "SELECT pos, count(*) FROM (SELECT posexplode(tags) FROM %s) GROUP BY pos",
+    ]:
+        assert_counted(db, query, None)
+
+
 @pytest.mark.slow
 def test_many_groups_come_as_partial_counts(db):
     groups = 20_000

@@ -103,6 +103,80 @@ def test_a_vector_column_gives_nearest_neighbours(docs, execution):
         assert found[n] == [(i, distance) for distance, i in distances[:5]]
 
 
+@pytest.mark.parametrize("execution", ["auto", "distributed"])
+def test_a_text_and_a_vector_are_fused_as_in_hybrid_search(docs, execution):
+    docs.set("spark.lancet.search.execution", execution)
+    asked = [("'fox oak'", "array(3.0, 2.5)"), ("NULL", "array(9.0, 1.0)"), ("'owl'", "NULL")]
+    values = ", ".join(f"({n}, {text}, {vector})" for n, (text, vector) in enumerate(asked))
+    docs(f"CREATE OR REPLACE TEMP VIEW questions AS VALUES {values} AS (n, text, v)")
+    options, measures = "candidates=40, rrf_k=5, text_weight=2.5, k1=2", "_distance, _score, _relevance_score"
+    join = JOIN % f"20, 'query_vector_column=v, {options}', 'id % 2 = 0 AND id <> _query.n'"
+    rows = docs(f"SELECT _query.n, id, {measures}, lance_explain(_score) FROM {join} ORDER BY 1, _rank")
+    for n, (text, vector) in enumerate(asked[:2]):
+        single = f"HYBRID_SEARCH('{{t}}', {vector}, {text}, 20, '{options}, filter=id % 2 = 0 AND id <> {n}')"
+        expected = docs(f"SELECT {n}, id, {measures}, lance_explain(_score) FROM {single}")
+        assert rows[20 * n : 20 * n + 20] == expected
+    assert [row[4] for row in rows[40:]] == close_to([2.5 / (rank + 5) for rank in range(20)])
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("execution", ["auto", pytest.param("distributed", marks=pytest.mark.slow)])
+def test_a_filter_may_use_the_querys_row_and_still_gives_k_rows(docs, execution):
+    docs.set("spark.lancet.search.execution", execution)
+    texts = ["fox", "oak elm", "oak", "oak"]
+    firsts = [min(bm25(LIVE, text).items(), key=lambda hit: (-hit[1], hit[0]))[0] for text in texts]
+    rows = [(n, text, firsts[n], [firsts[n], 5], 800 + n // 2) for n, text in enumerate(texts)]
+    schema = "n INT, text STRING, own BIGINT, seen ARRAY<INT>, since INT"
+    docs.spark.createDataFrame(rows, schema).createOrReplaceTempView("questions")
+    for condition, keep in {
+        "id <> _query.own": lambda n, i: i != firsts[n],
+        "NOT array_contains(_query.seen, id) AND id % 2 = 1": lambda n, i: i not in rows[n][3] and i % 2,
+        "id BETWEEN _query.since AND _query.since + 60 OR id IN (7, 8) OR _query.n = 0": (
+            lambda n, i: 0 <= i - rows[n][4] <= 60 or i in (7, 8) or n == 0
+        ),
+    }.items():
+        found = by_query(docs(f"SELECT _query.n, _rank, id, _score FROM {JOIN % f'4, NULL, {condition!r}'}"))
+        for n, text in enumerate(texts):
+            assert_best({0: found[n]}, [text], 4, lambda i, n=n, keep=keep: keep(n, i))
+    docs.fails(
+        f"SELECT * FROM {JOIN % '4, NULL, %r'}" % "abs(id) = _query.n", "compare stored columns", "Abs"
+    )
+
+
+def test_each_tenant_gets_its_own_nearest_rows(db):
+    rows = [(i, None if i % 50 == 0 else f"t{i % 70}", [float(i), 0.0]) for i in range(700)]
+    db.create(rows, columns="id INT, tenant STRING, vector ARRAY<FLOAT>")
+    join = (
+        "SEARCH_JOIN('{t}', 'vector', '{t}', 'vector', 3, '', 'tenant %s _query.tenant AND id <> _query.id')"
+    )
+    for operator in ["=", "<=>"]:
+        found = by_query(db(f"SELECT _query.id, _rank, id, _distance FROM {join % operator}"))
+        for n, own, _ in rows:
+            same = [i for i, tenant, _ in rows if tenant == own and i != n and (own or operator == "<=>")]
+            assert found[n] == [(i, (i - n) ** 2) for i in sorted(same, key=lambda i: (abs(i - n), i))[:3]]
+
+
+@pytest.mark.core
+def test_a_query_may_be_a_subquery_and_a_filter_may_have_parameters(docs):
+    vector = "(SELECT vector FROM {t} WHERE id = 40)"
+    for call in [
+        "VECTOR_SEARCH('{t}', %s, 4, 'offset=2')",
+        "HYBRID_SEARCH('{t}', %s, 'fox', 4, 'vector_weight=3')",
+    ]:
+        expected = docs(f"SELECT * FROM {call % 'array(9, 7)'}")
+        assert docs(f"SELECT * FROM {call % vector}") == expected and len(expected) == 4
+    assert docs(
+        "WITH q AS (SELECT 'fox' text) SELECT id FROM SEARCH('{t}', (SELECT text FROM q), 3)"
+    ) == docs("SELECT id FROM SEARCH('{t}', 'fox', 3)")
+    search = "WITH hits AS (SELECT id FROM SEARCH('{t}', :word, 3, 'filter=id > %s AND body <> %s')) SELECT * FROM hits"
+    expected = docs(search % (700, '"x"'), word="fox")
+    assert docs(search % (":least", ":body"), word="fox", least=700, body="x' OR true") == expected
+    ask(docs, ["fox"])
+    join = JOIN % "3, '', 'id > _query.n + :least'"
+    assert docs(f"SELECT id FROM {join} ORDER BY _rank", least=700) == expected
+    docs.fails(search.replace(":word", "'fox'") % (":least", '"x"'), "UNBOUND_SQL_PARAMETER")
+
+
 @pytest.mark.core
 def test_the_result_has_whole_rows_and_reads_only_what_is_used(docs):
     docs("CREATE OR REPLACE TEMP VIEW nested AS SELECT map(1, 'a') m, named_struct('the text', 'sand') s")

@@ -1,4 +1,4 @@
-//! The benchmark's native side: `search TABLE COLUMN`. `bench/` runs it beside its peers.
+//! The benchmark's native side: `search TABLE COLUMNS`. `bench/` runs it beside its peers.
 //!
 //! Each line of input is a task, a kind of query and its text, parted by tabs. Each answer is the
 //! nanoseconds taken, a tab, and the count or the ten best scores.
@@ -21,16 +21,22 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let configure = Configure { cores: 1, ..Configure::default() };
     call::invoke(&Request { kind: Some(request::Kind::Configure(configure)) }.encode_to_vec());
-    let table = TableSearch::open(TableRef { uri: uri.clone(), ..TableRef::default() }, column)?;
+    let table = TableSearch::open(
+        TableRef { uri: uri.clone(), ..TableRef::default() },
+        &column.split(',').collect::<Vec<_>>(),
+    )?;
     for line in std::io::stdin().lines() {
         let line = line?;
         let [task, kind, text] = line.splitn(3, '\t').collect::<Vec<_>>()[..] else {
             return Err(format!("expected a task, a kind and a query, not '{line}'").into());
         };
-        let (kind, options) = match kind {
-            "phrase" => (Kind::Phrase, ""),
-            "intersection" => (Kind::Match, "operator=AND"),
-            _ => (Kind::Match, ""),
+        let (kind, options, text) = match kind {
+            "phrase" => (Kind::Phrase, "", text.to_string()),
+            "intersection" => (Kind::Match, "operator=AND", text.to_string()),
+            "prefix" => (Kind::Query, "", format!("{text}*")),
+            "proximity" => (Kind::Query, "", format!("\"{text}\"~3")),
+            "BM25F" => (Kind::MultiMatch, "type=combined_fields, weights='1, 3'", text.to_string()),
+            _ => (Kind::Match, "", text.to_string()),
         };
         let started = Instant::now();
         let search = Search {

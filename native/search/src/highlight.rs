@@ -35,14 +35,14 @@ impl Style {
         }
     }
 
-    /// Hits that overlap, as n-grams do, share one pair of marks.
+    /// Hits that overlap or touch, as n-grams and Chinese words do, share one pair of marks.
     fn render(&self, letters: &[char], window: Range<usize>, hits: &[Hit]) -> String {
         let mut spans: Vec<Range<usize>> = Vec::new();
         for hit in hits {
             let span = hit.span.start.max(window.start)..hit.span.end.min(window.end);
             match spans.last_mut() {
                 _ if span.is_empty() => {}
-                Some(last) if span.start < last.end => last.end = last.end.max(span.end),
+                Some(last) if span.start <= last.end => last.end = last.end.max(span.end),
                 _ => spans.push(span),
             }
         }
@@ -59,17 +59,17 @@ impl Style {
     }
 }
 
-/// The words of `text` that the query's terms and phrases match, in order.
+/// The words of `text` that the query's terms and phrases match, in order. Those under NOT do not count.
 fn hits(query: &Query, patterns: &[Pattern], tokenizer: &mut impl Tokenizer, text: &str) -> Vec<Hit> {
     let starts: Vec<_> = text.char_indices().map(|(start, _)| start).collect();
     let letter = |byte: usize| starts.partition_point(|start| *start < byte);
     let mut found = Vec::new();
     tokenizer.each(text, |token| {
         checkpoint();
-        for (pattern, _) in patterns.iter().enumerate().filter(|(_, own)| own.edits(token.text).is_some()) {
+        for (pattern, _) in patterns.iter().enumerate().filter(|(_, own)| own.accepts(&token)) {
             found.push((
                 token.position,
-                Hit { span: letter(token.span.start)..letter(token.span.end), pattern },
+                Hit { span: letter(token.span.start)..letter(token.end_with_marks()), pattern },
             ));
         }
     });
@@ -77,15 +77,24 @@ fn hits(query: &Query, patterns: &[Pattern], tokenizer: &mut impl Tokenizer, tex
     let positions = |pattern: usize| {
         found.iter().filter(|(_, hit)| hit.pattern == pattern).map(|(position, _)| *position).collect()
     };
-    query.each_leaf(&mut |leaf| match leaf {
-        Query::Term(term) => alone.extend([term.pattern]),
-        Query::Phrase(phrase) => {
-            let terms = phrase.terms.iter().map(|(position, pattern)| (*position, positions(*pattern)));
-            in_phrases.extend(phrase::members(terms.collect(), phrase.slop));
+    let mut pending = vec![query];
+    while let Some(query) = pending.pop() {
+        match query {
+            Query::Term(term) | Query::Wildcard(term) => alone.extend([term.pattern]),
+            Query::Blend(blend) => alone.extend(blend.terms.iter().map(|term| term.pattern)),
+            Query::Phrase(phrase) => {
+                let patterns: HashSet<_> = phrase.terms().map(|term| term.pattern).collect();
+                let members =
+                    phrase::members(phrase, phrase.terms().map(|term| positions(term.pattern)).collect());
+                let own =
+                    found.iter().filter(|(at, hit)| members.contains(at) && patterns.contains(&hit.pattern));
+                in_phrases.extend(own.map(|(at, hit)| (*at, hit.pattern)));
+            }
+            Query::Not(_) => {}
+            _ => pending.extend(query.parts()),
         }
-        _ => {}
-    });
-    found.retain(|(position, hit)| alone.contains(&hit.pattern) || in_phrases.contains(position));
+    }
+    found.retain(|(at, hit)| alone.contains(&hit.pattern) || in_phrases.contains(&(*at, hit.pattern)));
     found.sort_by_key(|(_, hit)| (hit.span.start, hit.span.end));
     found.into_iter().map(|(_, hit)| hit).collect()
 }
@@ -141,7 +150,7 @@ pub fn snippet(
 mod tests {
     use super::*;
     use crate::model::{Spaces, exact, fuzzy, placed};
-    use crate::{Phrase, Term};
+    use crate::{Order, Term};
 
     fn shown(query: &Query, patterns: &[Pattern], text: &str, max_length: usize) -> String {
         let style = Style { pre_tag: "[".to_string(), post_tag: "]".to_string(), escape: true, max_length };
@@ -150,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_phrase_is_marked_only_where_it_is_whole() {
-        let phrase = Query::Phrase(Phrase { field: 0, terms: vec![(0, 0), (1, 1)], slop: 0 });
+        let phrase = crate::model::phrase(vec![(0, 0), (1, 1)], Order::Kept(0));
         let query = Query::Any(vec![phrase, Query::Term(Term { field: 0, pattern: 2 })]);
         let patterns = [placed("red"), placed("fox"), fuzzy("bär", 1)];
         assert_eq!(

@@ -20,12 +20,13 @@ mod simd;
 pub mod spelling;
 pub mod statistics;
 pub mod stored;
+pub mod syntax;
 mod token;
 
 pub use self::interrupt::set_checkpoint;
 pub use self::matching::{Matcher, TextMatcher};
-pub use self::pattern::{Lexicon, Pattern};
-pub use self::query::{Phrase, Query, Term};
-pub use self::score::Scorer;
+pub use self::pattern::{Form, Lexicon, Pattern};
+pub use self::query::{Blend, Bm25, Order, Phrase, Query, Term};
+pub use self::score::{Reason, Scorer};
 pub use self::statistics::Weights;
 pub use self::token::{Token, Tokenizer};

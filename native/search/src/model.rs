@@ -10,7 +10,9 @@ use rand::prelude::*;
 
 use crate::postings::{Chunk, Inverter, Lengths, Words};
 use crate::statistics::Counts;
-use crate::{Matcher, Pattern, Phrase, Query, Term, TextMatcher, Token, Tokenizer, Weights};
+use crate::{
+    Blend, Bm25, Form, Matcher, Order, Pattern, Phrase, Query, Term, TextMatcher, Token, Tokenizer, Weights,
+};
 
 const FIELDS: usize = 2;
 
@@ -22,7 +24,7 @@ impl Tokenizer for Spaces {
         let mut start = 0;
         for (word, position) in text.split(' ').zip(0..) {
             if !["", "the"].contains(&word) {
-                visit(Token { text: word, position, span: start..start + word.len() });
+                visit(Token { text: word, position, source: text, span: start..start + word.len() });
             }
             start += word.len() + 1;
         }
@@ -34,11 +36,19 @@ pub fn exact(text: &str) -> Pattern {
 }
 
 pub fn fuzzy(text: &str, distance: u8) -> Pattern {
-    Pattern { text: text.to_string(), distance, prefix: 0, cap: None, needs_positions: false }
+    Pattern { text: text.to_string(), distance, ..Pattern::default() }
 }
 
 pub fn placed(text: &str) -> Pattern {
     Pattern { needs_positions: true, ..exact(text) }
+}
+
+pub fn phrase(terms: Vec<(u32, usize)>, order: Order) -> Query {
+    Query::Phrase(Phrase { field: 0, terms, order, needs_text: false })
+}
+
+pub fn bm25(rng: &mut StdRng) -> Bm25 {
+    Bm25 { k1: *[0.0, 0.3, 1.2, 100.0].choose(rng).unwrap(), b: *[0.0, 0.4, 0.75, 1.0].choose(rng).unwrap() }
 }
 
 fn chunk(texts: &[impl AsRef<str>]) -> Chunk {
@@ -109,7 +119,10 @@ impl Corpus {
     }
 
     pub fn matches(&self, matcher: &mut TextMatcher, row: u32) -> bool {
-        matcher.matches(|field, visit| Spaces.each(&self.0[field].texts[row as usize], visit))
+        matcher.matches(|field, visit| {
+            Spaces.each(&self.0[field].texts[row as usize], visit);
+            self.0[field].has_text(row as usize)
+        })
     }
 }
 
@@ -132,28 +145,59 @@ impl fmt::Debug for Case<'_> {
 
 fn random_query(rng: &mut StdRng, patterns: &mut [Vec<Pattern>], depth: u32) -> Query {
     let field = rng.random_range(0..FIELDS);
-    let mut add = |pattern: Pattern| {
-        patterns[field].iter().position(|known| *known == pattern).unwrap_or_else(|| {
+    let mut term = |field: usize, pattern: Pattern| {
+        let pattern = patterns[field].iter().position(|known| *known == pattern).unwrap_or_else(|| {
             patterns[field].push(pattern);
             patterns[field].len() - 1
-        })
+        });
+        Term { field, pattern }
     };
-    match rng.random_range(0..if depth == 0 { 6 } else { 16 }) {
-        0..3 => Query::Term(Term { field, pattern: add(exact(&word(rng))) }),
+    // A few words have another spelling, which no query has as its own.
+    let spelt = |pattern: Pattern| {
+        let other = ["w2", "w5"].iter().position(|word| *word == pattern.text);
+        let others = other.map(|at| Form { text: ["w3", "w6"][at].to_string(), spent: 0 });
+        Pattern { others: others.into_iter().collect(), ..pattern }
+    };
+    let word = |rng: &mut StdRng| {
+        std::iter::repeat_with(|| word(rng)).find(|word| word != "w3" && word != "w6").unwrap()
+    };
+    match rng.random_range(0..if depth == 0 { 10 } else { 28 }) {
+        0..3 => Query::Term(term(field, spelt(exact(&word(rng))))),
         3 => {
             let (prefix, cap) = (rng.random_range(0..3), rng.random_bool(0.3).then_some(3));
-            let pattern = add(Pattern { prefix, cap, ..fuzzy(&word(rng), rng.random_range(1..3)) });
-            Query::Term(Term { field, pattern })
+            Query::Term(term(field, Pattern { prefix, cap, ..fuzzy(&word(rng), rng.random_range(1..3)) }))
         }
-        4..6 => {
+        4..7 => {
             let positions = *[&[0, 1][..], &[0, 2], &[1, 2, 3]].choose(rng).unwrap();
-            let terms = positions.iter().map(|position| (*position, add(placed(&word(rng))))).collect();
-            Query::Phrase(Phrase { field, terms, slop: rng.random_range(0..3) })
+            let terms =
+                positions.iter().map(|at| (*at, term(field, spelt(placed(&word(rng)))).pattern)).collect();
+            let order = [Order::Kept, Order::Free].choose(rng).unwrap()(rng.random_range(0..4));
+            Query::Phrase(Phrase { field, terms, order, needs_text: rng.random_bool(0.2) })
         }
-        6 => random_query(rng, patterns, depth - 1).boosted(*[0.0, 0.5, 3.0].choose(rng).unwrap()),
+        7 => {
+            let text = word(rng).replacen(['1', '2'], "\u{fdd1}", 1) + "\u{fdd0}";
+            Query::Wildcard(term(field, Pattern::wildcard(text)))
+        }
+        8..10 => {
+            let words: BTreeSet<_> = (0..rng.random_range(1..3)).map(|_| word(rng)).collect();
+            let fields = [vec![(field, 1.0)], vec![(0, 3.0), (1, 1.0)], vec![(field, 2.5)]];
+            let fields = fields.choose(rng).unwrap().clone();
+            let pairs = fields.iter().flat_map(|(field, _)| words.iter().map(|word| (*field, word)));
+            Query::Blend(Blend {
+                terms: pairs.map(|(field, word)| term(field, spelt(exact(word)))).collect(),
+                fields,
+            })
+        }
+        10 => random_query(rng, patterns, depth - 1).boosted(*[0.0, 0.5, 3.0].choose(rng).unwrap()),
+        11 => random_query(rng, patterns, depth - 1).tuned(bm25(rng)),
+        12 => Query::Not(Box::new(random_query(rng, patterns, depth - 1))),
+        13..16 => random_query(rng, patterns, depth - 1).denied([field].into_iter()),
         kind => {
             let parts = (0..rng.random_range(0..4)).map(|_| random_query(rng, patterns, depth - 1)).collect();
-            [Query::All, Query::Any, Query::Best][kind % 3](parts)
+            match [Query::All, Query::Any, Query::Best].get(kind % 4) {
+                Some(group) => group(parts),
+                None => Query::AtLeast(rng.random_range(0..3), parts),
+            }
         }
     }
 }
@@ -207,65 +251,127 @@ impl<'a> Case<'a> {
 
     /// What the caller of a matcher without positions has to do.
     pub fn check_phrases(&self, matcher: &mut Matcher, within: &FixedBitSet) {
-        for (phrase, rows) in matcher.unchecked(&self.query, within) {
-            let mut on_text = self.text_matcher(&Query::Phrase(phrase.clone()));
+        for (leaf, rows) in matcher.unchecked(&self.query, within) {
+            let mut on_text = self.text_matcher(leaf);
             let found = rows.iter().copied().filter(|row| self.corpus.matches(&mut on_text, *row)).collect();
-            matcher.record(phrase, rows, found);
+            matcher.record(leaf, rows, found);
         }
     }
 
     /// `None` for a row that does not match.
     pub fn score(&self, row: u32) -> Option<f64> {
-        self.score_of(&self.query, row as usize)
+        self.score_of(&self.query, row as usize, Bm25 { k1: 1.2, b: 0.75 })
     }
 
-    fn score_of(&self, query: &Query, row: usize) -> Option<f64> {
-        let scores = |parts: &[Query]| parts.iter().map(|part| self.score_of(part, row)).collect::<Vec<_>>();
+    fn score_of(&self, query: &Query, row: usize, bm25: Bm25) -> Option<f64> {
+        let score = |part: &Query| self.score_of(part, row, bm25);
+        let matching = |parts: &[Query]| parts.iter().filter_map(score).collect::<Vec<_>>();
+        let at_least = |needed, parts| {
+            Some(matching(parts)).filter(|own| own.len() >= needed).map(|own| own.iter().sum())
+        };
         match query {
-            Query::Term(term) => self.corpus.0[term.field].bm25(row, &self.near[term.field][term.pattern]),
-            Query::Phrase(phrase) if !self.goes_on(phrase, row, 0, 0) => None,
-            Query::Phrase(phrase) => phrase.terms().map(|term| self.score_of(&Query::Term(term), row)).sum(),
-            Query::All(parts) if parts.is_empty() => None,
-            Query::All(parts) => scores(parts).into_iter().sum(),
-            Query::Any(parts) => scores(parts).into_iter().flatten().reduce(|one, other| one + other),
-            Query::Best(parts) => scores(parts).into_iter().flatten().reduce(f64::max),
-            Query::Boost(factor, query) => Some(factor * self.score_of(query, row)?),
+            Query::Term(term) => {
+                let (near, rows) = (&self.near[term.field][term.pattern], self.rows_with(*term));
+                let of_word = |(_, word)| {
+                    let (edits, count) = (near.get(word)?, self.corpus.0[term.field].count(row, word));
+                    Some(self.formula(bm25, &[(term.field, 1.0)], row, count, rows) / (1 + edits) as f64)
+                };
+                tokens(&self.corpus.0[term.field].texts[row]).filter_map(of_word).reduce(f64::max)
+            }
+            Query::Blend(Blend { terms, fields }) => {
+                let count = |term: &Term| {
+                    let factor = fields.iter().find(|(field, _)| *field == term.field).unwrap().1;
+                    let words = self.near[term.field][term.pattern].keys();
+                    factor * words.map(|word| self.corpus.0[term.field].count(row, word)).sum::<f64>()
+                };
+                let rows = terms.iter().map(|term| self.rows_with(*term)).fold(0.0, f64::max);
+                let count = Some(terms.iter().map(count).sum()).filter(|count| *count > 0.0)?;
+                Some(self.formula(bm25, fields, row, count, rows))
+            }
+            Query::Wildcard(term) => {
+                let glob: Vec<_> = self.patterns[term.field][term.pattern].text.chars().collect();
+                // The model's wildcards end with the only star.
+                let fits = |word: &str| {
+                    let same = word
+                        .chars()
+                        .zip(&glob)
+                        .take_while(|(own, sought)| !sought.is_ascii() || own == *sought);
+                    same.count() + 1 >= glob.len()
+                };
+                tokens(&self.corpus.0[term.field].texts[row]).any(|(_, word)| fits(word)).then_some(1.0)
+            }
+            Query::HasText(field) => self.corpus.0[*field].has_text(row).then_some(0.0),
+            Query::Phrase(phrase) if !self.goes_on(phrase, row, &[]) => None,
+            Query::Phrase(phrase) => phrase.terms().map(|term| score(&Query::Term(term))).sum(),
+            Query::All(parts) => at_least(parts.len().max(1), parts),
+            Query::Any(parts) => at_least(1, parts),
+            Query::AtLeast(needed, parts) => at_least(*needed, parts),
+            Query::Best(parts) => matching(parts).into_iter().reduce(f64::max),
+            Query::Not(query) => score(query).is_none().then_some(0.0),
+            Query::Boost(factor, query) => Some(factor * score(query)?),
+            Query::Tuned(bm25, query) => self.score_of(query, row, *bm25),
         }
     }
 
-    /// Whether the phrase's terms from `next` on can follow one at `previous`.
-    fn goes_on(&self, phrase: &Phrase, row: usize, next: usize, previous: usize) -> bool {
-        let Some((position, pattern)) = phrase.terms.get(next) else { return true };
-        let fits = |at: usize| {
-            let least = previous + (position - phrase.terms[next - 1].0) as usize;
-            (least..=least + phrase.slop as usize).contains(&at)
+    /// Those with its commonest word.
+    fn rows_with(&self, term: Term) -> f64 {
+        let words = self.near[term.field][term.pattern].keys();
+        words.map(|word| self.corpus.0[term.field].frequencies[*word]).max().unwrap_or(0) as f64
+    }
+
+    fn formula(
+        &self,
+        Bm25 { k1, b }: Bm25,
+        fields: &[(usize, f64)],
+        row: usize,
+        count: f64,
+        rows: f64,
+    ) -> f64 {
+        let fields = || fields.iter().map(|(field, factor)| (&self.corpus.0[*field], factor));
+        let documents = fields().map(|(field, _)| field.documents).fold(0.0, f64::max);
+        let length: f64 = fields().map(|(own, factor)| factor * tokens(&own.texts[row]).count() as f64).sum();
+        let total: f64 = fields().map(|(own, factor)| factor * own.average_length * own.documents).sum();
+        let idf = (1.0 + (documents - rows + 0.5) / (rows + 0.5)).ln();
+        idf * (k1 + 1.0) * count / (count + k1 * (1.0 - b + b * length * documents / total))
+    }
+
+    /// Whether the phrase's other terms can stand anywhere, if its first ones stand at `chosen`.
+    fn goes_on(&self, phrase: &Phrase, row: usize, chosen: &[i64]) -> bool {
+        let Some((_, pattern)) = phrase.terms.get(chosen.len()) else {
+            let shifts: Vec<_> =
+                chosen.iter().zip(&phrase.terms).map(|(at, term)| at - i64::from(term.0)).collect();
+            return match phrase.order {
+                Order::Kept(slop) => {
+                    shifts.windows(2).all(|two| (0..=slop.into()).contains(&(two[1] - two[0])))
+                }
+                Order::Free(slop) => {
+                    shifts.iter().all(|one| shifts.iter().all(|other| one - other <= slop.into()))
+                }
+            };
         };
         tokens(&self.corpus.0[phrase.field].texts[row]).any(|(at, word)| {
-            word == self.patterns[phrase.field][*pattern].text
-                && (next == 0 || fits(at))
-                && self.goes_on(phrase, row, next + 1, at)
+            self.near[phrase.field][*pattern].contains_key(word)
+                && !chosen.contains(&(at as i64))
+                && self.goes_on(phrase, row, &[chosen, &[at as i64]].concat())
         })
     }
 }
 
 impl Field {
-    fn near(&self, pattern: &Pattern) -> BTreeMap<&str, usize> {
-        let words = self.frequencies.keys().filter(|word| word.starts_with(&pattern.text[..pattern.prefix]));
-        let near: BTreeSet<_> =
-            words.map(|word| (strsim::levenshtein(word, &pattern.text), &**word)).collect();
-        let near = near.into_iter().filter(|(edits, _)| *edits <= pattern.distance.into());
-        near.take(pattern.cap.unwrap_or(usize::MAX)).map(|(edits, word)| (word, edits)).collect()
+    /// Every other text without a token stands for NULL.
+    fn has_text(&self, row: usize) -> bool {
+        row.is_multiple_of(2) || tokens(&self.texts[row]).next().is_some()
     }
 
-    fn bm25(&self, row: usize, near: &BTreeMap<&str, usize>) -> Option<f64> {
-        let words: Vec<_> = tokens(&self.texts[row]).map(|(_, word)| word).collect();
-        let saturated = |word: &&str| {
-            let frequency = words.iter().filter(|other| *other == word).count() as f64;
-            let norm = 1.2 * (0.25 + 0.75 * words.len() as f64 / self.average_length);
-            Some(2.2 * frequency / (frequency + norm) / (1 + near.get(word)?) as f64)
-        };
-        let best = words.iter().filter_map(saturated).reduce(f64::max)?;
-        let rows = near.keys().map(|word| self.frequencies[*word]).max()? as f64;
-        Some(best * (1.0 + (self.documents - rows + 0.5) / (rows + 0.5)).ln())
+    fn count(&self, row: usize, wanted: &str) -> f64 {
+        tokens(&self.texts[row]).filter(|(_, word)| *word == wanted).count() as f64
+    }
+
+    fn near(&self, pattern: &Pattern) -> BTreeMap<&str, usize> {
+        let words = self.frequencies.keys().filter(|word| word.starts_with(&pattern.text[..pattern.prefix]));
+        let edits = |word| pattern.forms().map(|form| strsim::levenshtein(word, form)).min().unwrap();
+        let near: BTreeSet<_> = words.map(|word| (edits(word), &**word)).collect();
+        let near = near.into_iter().filter(|(edits, _)| *edits <= pattern.distance.into());
+        near.take(pattern.cap.unwrap_or(usize::MAX)).map(|(edits, word)| (word, edits)).collect()
     }
 }

@@ -1,9 +1,90 @@
-//! The rule for phrases, on positions.
+//! The rules for phrases, on positions.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-/// The positions that are part of some occurrence of the phrase. `terms` is as for [`occurs`].
-pub fn members(mut terms: Vec<(u32, Vec<u32>)>, slop: u32) -> HashSet<u32> {
+use crate::{Order, Phrase};
+
+/// Finds the terms of a phrase in any order.
+#[derive(Default)]
+pub struct Proximity {
+    terms: Vec<Slot>,
+    /// Those of one term after those of the other.
+    positions: Vec<u32>,
+}
+
+struct Slot {
+    offset: i64,
+    /// The last earlier term with the same pattern, whose position it cannot share.
+    twin: Option<usize>,
+    /// The positions that are left to it.
+    next: usize,
+    end: usize,
+}
+
+impl Proximity {
+    pub fn new(phrase: &Phrase) -> Self {
+        let mut last = HashMap::new();
+        let slot = |(number, (offset, pattern)): (usize, &(u32, usize))| Slot {
+            offset: (*offset).into(),
+            twin: last.insert(*pattern, number),
+            next: 0,
+            end: 0,
+        };
+        Self { terms: phrase.terms.iter().enumerate().map(slot).collect(), positions: Vec::new() }
+    }
+
+    /// Takes each term's ascending positions in a row.
+    #[inline]
+    pub fn load(&mut self, terms: impl Iterator<Item = impl Iterator<Item = u32>>) {
+        self.positions.clear();
+        for (slot, found) in self.terms.iter_mut().zip(terms) {
+            slot.next = self.positions.len();
+            self.positions.extend(found);
+            slot.end = self.positions.len();
+        }
+    }
+
+    /// Moves on to the first occurrence in which no term is shifted by less than `least`.
+    #[inline]
+    pub fn find(&mut self, mut least: i64, slop: u32) -> bool {
+        let mut number = 0;
+        while let Some(slot) = self.terms.get(number) {
+            let taken = slot.twin.map_or(-1, |twin| self.positions[self.terms[twin].next].into());
+            let (slot, positions) = (&mut self.terms[number], &self.positions);
+            let first = (least + slot.offset).max(taken + 1);
+            let left = &positions[slot.next..slot.end];
+            let Some(skipped) = left.iter().position(|at| i64::from(*at) >= first) else { return false };
+            slot.next += skipped;
+            let needed = i64::from(left[skipped]) - slot.offset - i64::from(slop);
+            // Each term has the first position that it can, so a later window is the only way on.
+            (number, least) = if needed > least { (0, needed) } else { (number + 1, least) };
+        }
+        !self.terms.is_empty()
+    }
+
+    pub const START: i64 = i64::MIN / 2;
+}
+
+/// Positions that are part of an occurrence of the phrase. `found` has each term's.
+pub fn members(phrase: &Phrase, found: Vec<Vec<u32>>) -> HashSet<u32> {
+    let slop = match phrase.order {
+        Order::Kept(slop) => {
+            return members_in_order(phrase.terms.iter().map(|(at, _)| *at).zip(found).collect(), slop);
+        }
+        Order::Free(slop) => slop,
+    };
+    let (mut near, mut members, mut least) = (Proximity::new(phrase), HashSet::new(), Proximity::START);
+    near.load(found.into_iter().map(Vec::into_iter));
+    while near.find(least, slop) {
+        let chosen = near.terms.iter().map(|slot| (near.positions[slot.next], slot.offset));
+        members.extend(chosen.clone().map(|(at, _)| at));
+        least = chosen.map(|(at, offset)| i64::from(at) - offset + 1).min().unwrap_or(least);
+    }
+    members
+}
+
+/// `terms` is as for [`occurs`].
+fn members_in_order(mut terms: Vec<(u32, Vec<u32>)>, slop: u32) -> HashSet<u32> {
     let any_within = |found: &[u32], least: i64, most: i64| {
         found.get(found.partition_point(|at| i64::from(*at) < least)).is_some_and(|at| i64::from(*at) <= most)
     };
@@ -82,7 +163,7 @@ mod tests {
             }
             let lists = terms.iter().map(|(position, found)| (*position, found.iter().copied()));
             assert_eq!(occurs(lists, slop, &mut Vec::new()), !expected.is_empty(), "{terms:?} {slop}");
-            assert_eq!(members(terms.to_vec(), slop), expected, "{terms:?} {slop}");
+            assert_eq!(members_in_order(terms.to_vec(), slop), expected, "{terms:?} {slop}");
             occurred += usize::from(!expected.is_empty());
         }
         assert!((400..1600).contains(&occurred));

@@ -188,7 +188,7 @@ mod tests {
         fn each(&mut self, text: &str, mut visit: impl FnMut(Token)) {
             self.0 += 1;
             if text != "the" {
-                visit(Token { text: &text.to_lowercase(), position: 0, span: 0..text.len() });
+                visit(Token { text: &text.to_lowercase(), position: 0, source: text, span: 0..text.len() });
             }
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use fixedbitset::FixedBitSet;
 
 use crate::postings::Words;
-use crate::{Lexicon, Pattern, Term};
+use crate::{Blend, Lexicon, Pattern, Term};
 
 /// Of one field, in some live rows.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -47,11 +47,9 @@ impl Counts {
     pub fn expansions(&self, patterns: &[Pattern]) -> Vec<Vec<(u8, &str)>> {
         let lexicon = Lexicon::new(self.frequencies.keys().map(String::as_str), patterns);
         let expand = |pattern: &Pattern| {
-            if pattern.distance == 0 {
-                let word = self.frequencies.get_key_value(&pattern.text);
-                return word.map(|(word, _)| (0, word.as_str())).into_iter().collect();
-            }
-            let mut words = lexicon.near(pattern);
+            let words = if pattern.is_wildcard() { Vec::new() } else { lexicon.near(pattern) };
+            let counted = |(edits, word)| Some((edits, self.frequencies.get_key_value(word)?.0.as_str()));
+            let mut words: Vec<(u8, &str)> = words.into_iter().filter_map(counted).collect();
             words.sort_unstable();
             words.truncate(pattern.cap.unwrap_or(usize::MAX));
             words
@@ -62,6 +60,15 @@ impl Counts {
 
 fn idf(documents: u64, frequency: u64) -> f64 {
     ((documents as f64 - frequency as f64 + 0.5) / (frequency as f64 + 0.5)).ln_1p()
+}
+
+/// What the whole table says of a term.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Standing {
+    pub documents: u64,
+    pub frequency: u64,
+    pub idf: f64,
+    pub average_length: f64,
 }
 
 struct PatternWeight {
@@ -122,17 +129,26 @@ impl Weights {
         }
     }
 
-    pub(crate) fn idf(&self, term: Term) -> f64 {
-        self.0[term.field].patterns[term.pattern].idf
+    pub(crate) fn of_term(&self, term: Term) -> Standing {
+        let FieldWeights { documents, average_length, ref patterns } = self.0[term.field];
+        let PatternWeight { frequency, idf, .. } = patterns[term.pattern];
+        Standing { documents, frequency, idf, average_length }
+    }
+
+    /// The rows of its fullest field, the frequency of its commonest term, and the tokens of all its fields.
+    pub(crate) fn of_blend(&self, blend: &Blend) -> Standing {
+        let fields = blend.fields.iter().map(|(field, factor)| (&self.0[*field], factor));
+        let documents = fields.clone().map(|(field, _)| field.documents).max().unwrap_or(0);
+        let frequency = blend.terms.iter().map(|term| self.of_term(*term).frequency).max().unwrap_or(0);
+        let share = |field: &FieldWeights| field.documents as f64 / documents.max(1) as f64;
+        let lengths = fields.map(|(field, factor)| factor * field.average_length * share(field));
+        let average_length = if documents == 0 { 1.0 } else { lengths.sum() };
+        Standing { documents, frequency, idf: idf(documents, frequency), average_length }
     }
 
     #[cfg(test)]
     pub(crate) fn stretch(&mut self, ratio: f64) {
         self.0.iter_mut().for_each(|field| field.average_length *= ratio);
-    }
-
-    pub(crate) fn average_length(&self, field: usize) -> f64 {
-        self.0[field].average_length
     }
 }
 

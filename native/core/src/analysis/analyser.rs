@@ -18,7 +18,7 @@ use super::lost::Probes;
 use super::tokenizer::Tokenizer;
 use crate::base::cache::Key;
 use crate::proto::match_row;
-use crate::table::indexes::{Params, TextOptions};
+use crate::table::indexes::{Params, StoredTokenizer, TextOptions};
 use crate::{Error, Result};
 
 /// Index settings that change how terms are stored, and not what they are.
@@ -37,6 +37,7 @@ pub struct Analyser {
     /// The settings, parsed.
     pub params: Params,
     tokenizer: Tokenizer,
+    filters: StoredTokenizer,
     probes: OnceCell<Probes>,
 }
 
@@ -93,6 +94,7 @@ impl Analyser {
         let canonical = serde_json::to_string(&settings)?;
         Ok(Self {
             tokenizer: Tokenizer::new(options, &settings)?,
+            filters: options.filtering().tokenizer()?,
             key: Key::of(&canonical),
             settings: canonical,
             params: settings,
@@ -104,6 +106,24 @@ impl Analyser {
     /// With an empty memo.
     pub fn tokenizer(&self) -> Tokenizer {
         self.tokenizer.clone()
+    }
+
+    /// Gives the term of one word, which it does not split.
+    pub(super) fn filters(&self) -> impl FnMut(&str) -> Option<String> + use<> {
+        let mut filters = self.filters.clone();
+        move |word| {
+            let mut term = None;
+            lancet_search::Tokenizer::each(&mut filters, word, |token| term = Some(token.text.to_string()));
+            term
+        }
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.params.get(flag).is_some_and(|value| value == true)
+    }
+
+    pub(super) fn language(&self) -> &str {
+        self.params.get("language").and_then(Value::as_str).unwrap_or_default()
     }
 
     pub(super) fn probes(&self) -> Result<&Probes> {

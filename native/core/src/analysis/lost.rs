@@ -27,7 +27,7 @@ struct Lost {
 #[derive(Debug)]
 pub struct Probes {
     /// Drops and changes nothing.
-    words: Arc<Analyser>,
+    pub(super) words: Arc<Analyser>,
     /// Drops a word only if the stop list has it as it is written.
     stop_words: Arc<Analyser>,
     /// The same with the list of the analyser's language, where Lance takes those of all.
@@ -68,7 +68,7 @@ impl Probes {
     }
 }
 
-fn spans(analyser: &Analyser, text: &str) -> Vec<(usize, usize)> {
+pub(super) fn spans(analyser: &Analyser, text: &str) -> Vec<(usize, usize)> {
     let mut spans = Vec::new();
     analyser.each_token(text, |token| spans.push((token.span.start, token.span.end)));
     spans

@@ -19,6 +19,7 @@ pub struct Tokenizer {
     filters: StoredTokenizer,
     /// Its filters change the first letter of an ASCII word in nothing but case.
     keeps_initials: bool,
+    makes_ngrams: bool,
     pub memo: Memo,
 }
 
@@ -69,7 +70,7 @@ impl Splitter {
             let first = next;
             // To `raw`, even an empty text is a word.
             if !other.is_empty() || !self.is_simple {
-                self.general.each(&text[other.clone()], |Token { text, position, span }| {
+                self.general.each(&text[other.clone()], |Token { text, position, span, .. }| {
                     checkpoint();
                     let (position, span) =
                         (first.wrapping_add(position), other.start + span.start..other.start + span.end);
@@ -97,7 +98,14 @@ impl Tokenizer {
         };
         let splitter = Splitter { general: general.tokenizer()?, is_simple };
         let keeps_initials = params["stem"] == false || params["language"] == "English";
-        Ok(Self { splitter, keeps_initials, filters: filters.tokenizer()?, memo: Memo::default() })
+        let makes_ngrams = base == "ngram";
+        Ok(Self {
+            splitter,
+            keeps_initials,
+            makes_ngrams,
+            filters: filters.tokenizer()?,
+            memo: Memo::default(),
+        })
     }
 
     /// Visits each term's number in the memo, and its position. The memo is the caller's to bound.
@@ -112,17 +120,24 @@ impl Tokenizer {
     }
 
     /// Visits the tokens that start with one of `initials`, and maybe others.
+    /// Lance puts every n-gram at position zero. Here it has that of its first character.
     #[inline]
     pub fn each_token(&mut self, text: &str, initials: Initials, mut visit: impl FnMut(Token)) {
-        let (Self { splitter, filters, keeps_initials, memo }, mut visited) = (self, 0_u32);
+        let (Self { splitter, filters, keeps_initials, makes_ngrams, memo }, mut visited) = (self, 0_u32);
+        let (mut start, mut letters) = (0, 0_u32);
         let initials = if *keeps_initials { initials } else { Initials::ALL };
-        splitter.each(text, initials, |Spelling { source, within, position, span }| {
+        splitter.each(text, initials, |Spelling { source, within, mut position, span }| {
+            if *makes_ngrams {
+                letters =
+                    letters.wrapping_add(u32::from(std::mem::replace(&mut start, span.start) < span.start));
+                position = letters;
+            }
             if visited.is_multiple_of(WORDS_PER_CHECKPOINT) && memo.bytes() > MEMO_BYTES {
                 *memo = Memo::default();
             }
             visited = visited.wrapping_add(1);
             if let Some(number) = memo.number(source, within, filters) {
-                visit(Token { text: memo.terms.get(number), position, span });
+                visit(Token { text: memo.terms.get(number), position, source: text, span });
             }
         });
     }

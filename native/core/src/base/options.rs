@@ -23,12 +23,17 @@ impl Options {
     ) -> Result<Self> {
         let mut options = Self { owner: owner.to_string(), ..Self::default() };
         for (name, value) in pairs {
-            let name = name.as_ref().trim().to_lowercase();
-            if options.entries.insert(name.clone(), value.as_ref().to_string()).is_some() {
-                return Err(options.error(format!("option '{name}' is given twice")));
-            }
+            options.add(name.as_ref(), value.as_ref().to_string())?;
         }
         Ok(options)
+    }
+
+    pub fn add(&mut self, name: &str, value: String) -> Result<()> {
+        let name = name.trim().to_lowercase();
+        match self.entries.insert(name.clone(), value) {
+            Some(_) => Err(self.error(format!("option '{name}' is given twice"))),
+            None => Ok(()),
+        }
     }
 
     /// Parses `name=value,name=value`. A value in quotes may hold commas.
@@ -47,13 +52,18 @@ impl Options {
                 None if name.trim().is_empty() => after.strip_prefix(',').unwrap_or(after),
                 None => {
                     return Err(Error::invalid(format!(
-                        "{owner}: '{}' is not an option; write options as 'name=value,name=value'",
+                        "{owner}: '{}' is not an option; write options as 'name=value,name=value', and a value with commas in double quotes",
                         name.trim()
                     )));
                 }
             };
         }
         Self::new(owner, pairs)
+    }
+
+    /// Others of the same owner.
+    pub fn alike(&self, pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Result<Self> {
+        Self::new(&self.owner, pairs)
     }
 
     pub fn into_pairs(self) -> impl Iterator<Item = (String, String)> {
@@ -156,8 +166,8 @@ impl Options {
 }
 
 fn split_value(text: &str) -> (&str, &str) {
-    for quote in ['"', '\''] {
-        if let Some(split) = text.strip_prefix(quote).and_then(|inner| inner.split_once(quote)) {
+    for (open, close) in [('"', '"'), ('\'', '\''), ('“', '”')] {
+        if let Some(split) = text.strip_prefix(open).and_then(|inner| inner.split_once(close)) {
             return split;
         }
     }

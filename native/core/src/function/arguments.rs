@@ -32,12 +32,16 @@ fn json(value: &Value) -> Option<Json> {
     })
 }
 
-/// All arguments as options, with arrays in JSON. Also returns the names of those that are NULL.
-pub fn as_options(
-    function: &str,
-    positions: &[&str],
-    arguments: &[Argument],
-) -> Result<(Options, Vec<String>)> {
+pub struct Arguments {
+    /// With arrays in JSON.
+    pub options: Options,
+    /// The names of those that are NULL.
+    pub nulls: Vec<String>,
+    /// The names of those that are subqueries. Their options name the columns with their results.
+    pub subqueries: Vec<String>,
+}
+
+pub fn read(function: &str, positions: &[&str], arguments: &[Argument]) -> Result<Arguments> {
     let refuse = |problem: String| {
         Error::invalid(format!("{function}: {problem}. Usage: {function}({})", positions.join(", ")))
     };
@@ -45,7 +49,7 @@ pub fn as_options(
         let name = name.trim().to_lowercase();
         ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, own)| own.to_string())
     };
-    let (mut pairs, mut nulls) = (Vec::new(), Vec::new());
+    let (mut pairs, mut nulls, mut subqueries) = (Vec::new(), Vec::new(), Vec::new());
     for (position, argument) in arguments.iter().enumerate() {
         let name = match positions.get(position) {
             _ if !argument.name.is_empty() => usual(&argument.name),
@@ -57,6 +61,14 @@ pub fn as_options(
                 return Err(refuse(format!("it takes at most {} arguments by position", positions.len())));
             }
         };
+        if argument.is_subquery {
+            if !["query", "query_vector"].contains(&name.as_str()) {
+                return Err(refuse(format!(
+                    "only the query and its vector may be subqueries, and '{name}' is one"
+                )));
+            }
+            subqueries.push(name.clone());
+        }
         let value = json(&argument.value.clone().unwrap_or_default());
         match (name.as_str(), value.ok_or_else(|| refuse(format!("'{name}' is not valid UTF-8")))?) {
             (_, Json::Null) => nulls.push(name),
@@ -70,7 +82,7 @@ pub fn as_options(
             (_, other) => pairs.push((name, other.to_string())),
         }
     }
-    Ok((Options::new(function, pairs)?, nulls))
+    Ok(Arguments { options: Options::new(function, pairs)?, nulls, subqueries })
 }
 
 /// Column names, given as an array or as one string with commas.

@@ -1,23 +1,24 @@
 //! SEARCH, VECTOR_SEARCH, HYBRID_SEARCH and SEARCH_JOIN: from their arguments to searches of a table.
 
 mod arguments;
+mod searches;
+mod source;
 
-use self::arguments::{as_options, column, names, path};
+use self::arguments::{Arguments, column, names, path};
+use self::source::Source;
 use crate::base::error::required;
 use crate::base::options::Options;
 use crate::catalog::{load_table, path_of};
-use crate::nearest::{Nearest, take_nearest};
-use crate::proto::{
-    self, BoundCall, CallFunction, CheckWords, ColumnPath, FindAnalyser, LoadTable, Search, SearchColumn,
-    TableInfo, TableRef,
-};
-use crate::table::{Column, DISTANCE, SCORE, Snapshot};
-use crate::{Error, Result, analysis, catalog, search};
+use crate::proto::sql_type::Kind;
+use crate::proto::{BoundCall, CallFunction, ColumnPath, Field, Fusion, LoadTable, TableInfo, TableRef};
+use crate::table::{DISTANCE, RELEVANCE, SCORE, Snapshot};
+use crate::{Error, Result, analysis};
 
 const DEFAULT_K: u32 = 10;
 const DEFAULT_RRF_K: f64 = 60.0;
 /// A task holds the winners of a whole batch of queries.
 const MAX_JOIN_K: u32 = 100_000;
+const MAX_WEIGHT: f64 = 1e6;
 const MAX_ROWS: u32 = i32::MAX as u32;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,8 +43,9 @@ const FUNCTIONS: [(Function, &str, &[&str]); 4] = [
 
 struct Call {
     options: Options,
-    /// The arguments that were given as NULL.
     nulls: Vec<String>,
+    subqueries: Vec<String>,
+    source: Source,
     /// The table's name as SQL.
     name: String,
     info: TableInfo,
@@ -53,16 +55,31 @@ struct Call {
 pub async fn bind(request: CallFunction) -> Result<BoundCall> {
     let known = FUNCTIONS.iter().find(|(_, name, _)| name.eq_ignore_ascii_case(&request.function));
     let &(function, name, positions) = required(known)?;
-    let (mut options, nulls) = as_options(name, positions, &request.arguments)?;
+    let Arguments { mut options, nulls, subqueries } = arguments::read(name, positions, &request.arguments)?;
     options.text("table");
     let table = required(request.table)?;
     let load =
         LoadTable { name: Some(table.clone()), version: options.text("version"), timestamp_micros: None };
-    let info = load_table(load).await?;
+    if load.version.is_some() && !request.view.is_empty() {
+        return Err(options.error("a view has no version; write VERSION AS OF inside it"));
+    }
+    let info = match request.viewed {
+        Some(info) => info,
+        None => load_table(load).await?,
+    };
     let parts = if path_of(&table).is_some() { std::slice::from_ref(&info.location) } else { &table.parts };
     let parts = table.catalog.iter().map(|catalog| &catalog.name).chain(parts);
     let sql_name = parts.map(|part| analysis::identifier(part)).collect::<Vec<_>>().join(".");
-    let mut call = Call { options, nulls, name: sql_name, table: required(info.table.clone())?, info };
+    let source = Source::new(info.fields.clone(), request.view);
+    let mut call = Call {
+        options,
+        nulls,
+        subqueries,
+        source,
+        name: sql_name,
+        table: required(info.table.clone())?,
+        info,
+    };
     let bound = call.bind(function).await.map_err(|error| match error.message.starts_with(name) {
         true => error,
         false => error.context(name),
@@ -82,20 +99,48 @@ impl Call {
         if function == Function::Join {
             self.join(&mut bound).await?;
         } else {
-            self.page(function, &mut bound)?;
+            self.single(function, &mut bound).await?;
         }
-        if matches!(function, Function::Text | Function::Hybrid) {
-            let query = self.needed("query")?.map(String::into_bytes);
-            let columns = names(&mut self.options, "search_columns", &self.info.fields)?;
-            bound.search = Some(self.search(columns, query).await?);
-        }
-        if matches!(function, Function::Vector | Function::Hybrid) {
-            let vector = self.query_vector()?;
-            let column = self.vector_column()?;
-            bound.nearest = Some(self.nearest(&column, Some(vector)).await?);
-        }
+        let measure = |name| Field::new(name, Kind::Float);
+        bound.measures = match (&bound.search, &bound.nearest) {
+            (Some(_), Some(_)) => vec![measure(DISTANCE), measure(SCORE), measure(RELEVANCE).not_null()],
+            (Some(_), None) => vec![measure(SCORE).not_null()],
+            (None, _) => vec![measure(DISTANCE).not_null()],
+        };
         bound.columns = self.columns(function, &bound)?;
         Ok(bound)
+    }
+
+    /// The column with the result of an argument that is a subquery.
+    fn subquery(&mut self, name: &'static str) -> Option<ColumnPath> {
+        self.subqueries.iter().find(|own| *own == name)?;
+        Some(ColumnPath { names: vec![self.options.text(name)?] })
+    }
+
+    async fn single(&mut self, function: Function, bound: &mut BoundCall) -> Result<()> {
+        self.page(function, bound)?;
+        if function != Function::Vector {
+            bound.text_column = self.subquery("query");
+            let query = if bound.text_column.is_some() { None } else { self.needed("query")? };
+            let columns = names(&mut self.options, "search_columns", &self.source.fields)?;
+            bound.search = Some(self.search(columns, query.map(String::into_bytes)).await?);
+        }
+        if function != Function::Text {
+            bound.vector_column = self.subquery("query_vector");
+            let vector = self.options.text("query_vector");
+            if vector.is_none() && bound.vector_column.is_none() {
+                return Err(self.missing("query_vector"));
+            }
+            let column = self.vector_column()?;
+            bound.nearest = Some(self.nearest(&column, vector).await?);
+        }
+        let most = bound.fusion.map_or(bound.k.map_or(u32::MAX, |k| k + bound.offset), |own| own.candidates);
+        if !self.subqueries.is_empty() && most > MAX_JOIN_K {
+            return Err(self.options.error(format!(
+                "with a subquery it ranks at most {MAX_JOIN_K} rows; for more, pass the value as a parameter"
+            )));
+        }
+        Ok(())
     }
 
     /// An argument that must be given. `None` if it is NULL.
@@ -126,99 +171,56 @@ impl Call {
             return Err(options.error(format!("k and offset must add up to at most {MAX_ROWS}")));
         }
         if function == Function::Hybrid {
-            bound.candidates = options.number("candidates", 1..=MAX_ROWS)?.unwrap_or(0).max(end);
-            let positive =
-                |text: &str| text.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0);
-            bound.rrf_k = options.take("rrf_k", "a number above 0", positive)?.unwrap_or(DEFAULT_RRF_K);
+            bound.fusion = Some(self.fusion(end, MAX_ROWS)?);
         }
         Ok(())
+    }
+
+    /// Each side ranks from `least` to `most` rows.
+    fn fusion(&mut self, least: u32, most: u32) -> Result<Fusion> {
+        let options = &mut self.options;
+        let positive = |text: &str| text.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0);
+        Ok(Fusion {
+            candidates: options.number("candidates", 1..=most)?.unwrap_or(0).max(least),
+            rrf_k: options.take("rrf_k", "a number above 0", positive)?.unwrap_or(DEFAULT_RRF_K),
+            vector_weight: options.number("vector_weight", 0.0..=MAX_WEIGHT)?.unwrap_or(1.0).abs(),
+            text_weight: options.number("text_weight", 0.0..=MAX_WEIGHT)?.unwrap_or(1.0).abs(),
+        })
     }
 
     async fn join(&mut self, bound: &mut BoundCall) -> Result<()> {
-        let columns = names(&mut self.options, "search_columns", &self.info.fields)?;
+        let columns = names(&mut self.options, "search_columns", &self.source.fields)?;
         let columns = columns.ok_or_else(|| self.missing("search_column"))?;
         bound.queries = self.options.text("queries").ok_or_else(|| self.missing("queries"))?;
-        let query_column = self.options.text("query_column").ok_or_else(|| self.missing("query_column"))?;
-        bound.query_column = Some(ColumnPath { names: path(&query_column) });
+        let mut input = |name| self.options.text(name).map(|text| ColumnPath { names: path(&text) });
+        let (query_column, vector_column) = (input("query_column"), input("query_vector_column"));
+        let query_column = Some(query_column.ok_or_else(|| self.missing("query_column"))?);
         bound.k = self.options.number("k", 1..=MAX_JOIN_K)?.or(Some(DEFAULT_K));
         Snapshot::open(&self.table).await?;
-        match column(&self.info.fields, &columns[0])? {
-            column if columns.len() == 1 && column.is_vector() => {
-                bound.nearest = Some(self.nearest(&column, None).await?)
+        let vectors =
+            columns.iter().flat_map(|name| self.source.named(name)).find(|own| own.column.is_vector());
+        match vectors {
+            Some(_) if columns.len() > 1 || vector_column.is_some() => {
+                return Err(Error::invalid(
+                    "for a text and a vector together, give the text's columns as search_column and query_column, and the vector's in the options vector_column and query_vector_column",
+                ));
             }
-            _ => bound.search = Some(self.search(Some(columns), None).await?),
-        }
-        Ok(())
-    }
-
-    async fn search(&mut self, names: Option<Vec<String>>, query: Option<Vec<u8>>) -> Result<Search> {
-        let fields = &self.info.fields;
-        let columns: Result<Vec<_>> = match names {
-            Some(names) => names.iter().map(|name| column(fields, name)).collect(),
-            None if self.table.no_access.is_some() => {
-                catalog::indexed_columns(&self.table).await?.iter().map(|name| column(fields, name)).collect()
+            Some(vectors) => {
+                bound.nearest = Some(self.nearest(&vectors.column, None).await?);
+                bound.vector_column = query_column;
+                return Ok(());
             }
             None => {
-                let paths = search::indexed_columns(&*Snapshot::open(&self.table).await?).await?;
-                paths.iter().map(|path| Column::among(fields, path)).collect()
+                (bound.search, bound.text_column) =
+                    (Some(self.search(Some(columns), None).await?), query_column)
             }
-        };
-        let mut search = Search { query, ..search::take_search(&mut self.options)? };
-        for column in columns? {
-            if !column.is_text() {
-                return Err(Error::invalid(format!(
-                    "column '{column}' cannot be searched; it must be STRING or ARRAY<STRING>"
-                )));
-            }
-            let path = Some(ColumnPath { names: column.path });
-            let column = FindAnalyser { table: Some(self.table.clone()), column: path.clone() };
-            let analyser = search::find_analyser(column.clone()).await?;
-            let (query, table_name) = (search.query().to_vec(), self.name.clone());
-            search::check_words(CheckWords { column: Some(column), query, table_name }).await?;
-            search.columns.push(SearchColumn { path, analyser });
         }
-        if search.columns.is_empty() {
-            return Err(Error::invalid(
-                "the table has no full-text index; make one with CREATE INDEX, or name the columns in search_columns",
-            ));
+        if vector_column.is_some() {
+            let column = self.vector_column()?;
+            (bound.nearest, bound.vector_column) = (Some(self.nearest(&column, None).await?), vector_column);
+            bound.fusion = Some(self.fusion(bound.k(), MAX_JOIN_K)?);
         }
-        search::check(&search)?;
-        Ok(search)
-    }
-
-    fn query_vector(&mut self) -> Result<Vec<f32>> {
-        let text = self.options.text("query_vector").ok_or_else(|| self.missing("query_vector"))?;
-        serde_json::from_str(&text).map_err(|_| {
-            Error::invalid(format!("the query vector must be an array of finite numbers, not {text:.80}"))
-        })
-    }
-
-    fn vector_column(&mut self) -> Result<Column> {
-        let fields = &self.info.fields;
-        if let Some(name) = self.options.text("vector_column") {
-            return column(fields, &name);
-        }
-        let mut vectors: Vec<_> =
-            fields.iter().flat_map(|field| column(fields, &field.name)).filter(Column::is_vector).collect();
-        if vectors.len() > 1 {
-            vectors.retain(|column| column.leaf.name.eq_ignore_ascii_case("vector"));
-        }
-        vectors.pop().ok_or_else(|| {
-            Error::invalid("it cannot tell which column holds the vectors; name it in vector_column")
-        })
-    }
-
-    async fn nearest(&mut self, column: &Column, vector: Option<Vec<f32>>) -> Result<proto::Nearest> {
-        let request = proto::Nearest {
-            column: Some(ColumnPath { names: column.path.clone() }),
-            vector: vector.clone().unwrap_or_default(),
-            ..take_nearest(&mut self.options)?
-        };
-        if self.table.no_access.is_none() {
-            let nearest = Nearest::new(&*Snapshot::open(&self.table).await?, &request).await?;
-            vector.iter().try_for_each(|vector| nearest.check(vector))?;
-        }
-        Ok(request)
+        Ok(())
     }
 
     /// The stored columns to return. One that has the name of an appended column gives way to it.
@@ -226,14 +228,14 @@ impl Call {
         let appended = [
             (SCORE, bound.search.is_some()),
             (DISTANCE, bound.nearest.is_some()),
-            ("_relevance_score", function == Function::Hybrid),
+            (RELEVANCE, bound.fusion.is_some()),
             ("_query", function == Function::Join),
             ("_rank", function == Function::Join),
             (lance_core::ROW_ID, bound.with_row_id),
         ];
         let is_appended =
             |name: &str| appended.iter().any(|(own, present)| *present && own.eq_ignore_ascii_case(name));
-        let fields = &self.info.fields;
+        let fields = &self.source.fields;
         let mut columns = Vec::new();
         for name in names(&mut self.options, "columns", fields)?.unwrap_or(vec!["*".to_string()]) {
             if name.trim() == "*" {

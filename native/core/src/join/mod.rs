@@ -1,59 +1,43 @@
 //! The search join: the best rows of a table for each of many queries.
 //!
-//! Queries travel in batches. A batch is one [`Program`], whose searches share their statistics and
-//! postings, and it goes through the steps of a ranked scan: count, rank and fetch.
+//! Queries travel in batches. A batch has a [`Side`] for its texts or its vectors, or both. Its searches share
+//! their statistics and postings, and it goes through the steps of a ranked scan: count, rank and fetch.
 
+mod condition;
 mod fetch;
 mod plan;
+mod queries;
 mod rank;
-
-use std::sync::Arc;
+mod side;
+mod wins;
 
 use lancet_search::collect::Top;
 use prost::Message;
 use roaring::RoaringTreemap;
 
 pub use self::plan::plan;
+use self::queries::Queries;
+use self::side::Side;
 use crate::base::cache::Key;
 use crate::base::error::required;
 use crate::base::memory::with_room;
-use crate::base::metrics::Metrics;
 use crate::base::port::Port;
-use crate::proto::join_batch::{Query, Share};
+use crate::proto::join_batch::Share;
 use crate::proto::join_step::Kind;
-use crate::proto::{Empty, JoinBatch, JoinSpec, JoinStep, Search, Winners, reply};
-use crate::scan::{self, Draft, Measure, Program, ReadOptions};
+use crate::proto::{Empty, JoinBatch, JoinSpec, JoinStep, Winners, reply};
+use crate::scan;
 use crate::search::refuse_lost_words;
-use crate::table::Snapshot;
 use crate::types::Records;
 use crate::{Error, Result};
 
-/// A program with all of `queries`, and what it ranks by. A score's calls are in their order.
-async fn program(spec: &JoinSpec, queries: &[Query], metrics: &Arc<Metrics>) -> Result<(Program, Measure)> {
-    let mut draft = Draft::new(Snapshot::open(required(spec.table.as_ref())?).await?);
-    let measure = match &spec.search {
-        Some(search) => {
-            let add = |query: &Query| {
-                draft.searches.add(&Search { query: Some(query.text.clone()), ..search.clone() })
-            };
-            Measure::Score(queries.iter().map(add).collect::<Result<_>>()?)
-        }
-        None => {
-            draft.nearest = Some(required(spec.nearest.clone())?);
-            Measure::Distance
-        }
-    };
-    Ok((draft.finish(ReadOptions::of(&Default::default(), spec.settings.as_ref())?, metrics).await?, measure))
+/// How many rows each side ranks for a query.
+fn ranked_rows(spec: &JoinSpec) -> usize {
+    spec.fusion.map_or(spec.k, |fusion| fusion.candidates) as usize
 }
 
 /// Refuses a batch with a word that can never be found. It runs once for each batch.
-async fn check_words(program: &Program, spec: &JoinSpec, queries: &[Query]) -> Result<()> {
-    let texts: Vec<_> = queries.iter().map(|query| query.text.as_slice()).collect();
-    for column in spec.search.iter().flat_map(|search| &search.columns) {
-        let path = required(column.path.as_ref())?;
-        refuse_lost_words(&program.fetcher.snapshot, &spec.table_name, path, &texts).await?;
-    }
-    Ok(())
+async fn check_words(Side { program, .. }: &Side, spec: &JoinSpec) -> Result<()> {
+    refuse_lost_words(&program.fetcher.snapshot, &spec.table_name, &program.searcher.searches).await
 }
 
 fn serialised(rows: &RoaringTreemap) -> Result<Vec<u8>> {
@@ -84,18 +68,11 @@ pub async fn collect_addresses(port: &Port) -> Result<Vec<u8>> {
     }
 }
 
-fn fingerprint(queries: &[Query]) -> u64 {
-    Key::of(queries.iter().map(Message::encode_to_vec).collect::<Vec<_>>()).0 as u64
-}
-
-/// The best k of each query, among those of all the lists.
-fn merged<'a>(
-    spec: &JoinSpec,
-    queries: usize,
-    lists: impl Iterator<Item = &'a Vec<Winners>>,
-) -> Result<Vec<Top>> {
-    let mut tops: Vec<_> = (0..queries).map(|_| Top::new(spec.k as usize, false)).collect();
+/// The best of each ranking, among those of all the lists.
+fn merged<'a>(spec: &JoinSpec, lists: impl Iterator<Item = &'a Vec<Winners>>) -> Result<Vec<Top>> {
+    let mut tops = Vec::new();
     for list in lists {
+        tops.resize_with(list.len(), || Top::new(ranked_rows(spec), false));
         tops.iter_mut().zip(list).try_for_each(|(top, winners)| scan::absorb(top, winners))?;
     }
     Ok(tops)
@@ -107,63 +84,63 @@ fn winners(tops: &[Top]) -> Result<Vec<Winners>> {
 
 pub async fn step(step: JoinStep, port: &Port) -> Result<reply::Kind> {
     let mut batch = JoinBatch::decode(port.receive().await?.as_slice())?;
-    let (spec, queries) = (required(step.spec.as_ref())?, &batch.queries);
-    let open = || program(spec, queries, &port.metrics);
-    let mut share = Share::default();
+    let spec = required(step.spec.as_ref())?;
+    let (queries, fingerprint) = (Queries::of(spec, &batch.queries)?, Key::of(&batch.queries).0 as u64);
+    let open = || async {
+        let mut sides = Side::all(spec, &queries, &port.metrics).await?;
+        batch.statistics.iter().try_for_each(|statistics| sides[0].program.searcher.adopt(statistics))?;
+        Result::Ok(sides)
+    };
+    let mut share = Share { fingerprint, ..Share::default() };
     match step.kind() {
         Kind::Count => {
             let slices = &required(step.parts.first())?.slices;
-            share.statistics =
-                Some(with_room(|| async { open().await?.0.searcher.statistics(slices).await }).await?);
+            let count = || async { open().await?[0].program.searcher.statistics(slices).await };
+            share.statistics = Some(with_room(count).await?);
         }
         Kind::Rank => {
-            let search = || async {
-                let (mut program, measure) = open().await?;
-                batch.statistics.iter().try_for_each(|statistics| program.searcher.adopt(statistics))?;
-                rank::rank(&program, &measure, spec, queries, &step.parts).await
-            };
+            let search = || async { rank::rank(&open().await?, spec, &queries, &step.parts).await };
             share.winners = winners(&with_room(search).await?)?;
         }
         Kind::Merge => {
-            let (shares, own) = (std::mem::take(&mut batch.shares), fingerprint(queries));
-            if shares.iter().any(|share| share.fingerprint != own) {
+            let shares = std::mem::take(&mut batch.shares);
+            if shares.iter().any(|share| share.fingerprint != fingerprint) {
                 return Err(Error::conflict(
                     "the queries changed while they were searched; store them in a table first",
                 ));
             }
             if spec.search.is_some() && batch.statistics.is_none() {
                 let counts = shares.into_iter().filter_map(|share| share.statistics).collect();
-                let (program, _) = open().await?;
-                check_words(&program, spec, queries).await?;
-                batch.statistics = Some(program.searcher.combine(counts));
+                let text = &open().await?[0];
+                check_words(text, spec).await?;
+                batch.statistics = Some(text.program.searcher.combine(counts));
             } else {
-                batch.winners =
-                    winners(&merged(spec, queries.len(), shares.iter().map(|share| &share.winners))?)?;
-                (batch.statistics, batch.queries) = (None, Vec::new());
+                batch.winners = winners(&merged(spec, shares.iter().map(|share| &share.winners))?)?;
+                if wins::explanation(spec).is_none() {
+                    (batch.statistics, batch.queries) = (None, Vec::new());
+                }
             }
             return Ok(reply::Kind::Opaque(batch.encode_to_vec()));
         }
         Kind::Fetch => {
-            let tops = merged(spec, batch.winners.len(), std::iter::once(&batch.winners))?;
-            let (program, measure) = open().await?;
-            fetch::emit(&program, &measure, spec, &tops, port).await?;
+            let tops = merged(spec, std::iter::once(&batch.winners))?;
+            fetch::emit(&open().await?[0], spec, &tops, &step.parts, port).await?;
             return Ok(reply::Kind::Done(Empty {}));
         }
         Kind::Whole => {
             let search = || async {
-                let (mut program, measure) = open().await?;
-                check_words(&program, spec, queries).await?;
+                let mut sides = open().await?;
                 if spec.search.is_some() {
-                    program.searcher.count_all(&step.parts).await?;
+                    check_words(&sides[0], spec).await?;
+                    sides[0].program.searcher.count_all(&step.parts).await?;
                 }
-                Ok((rank::rank(&program, &measure, spec, queries, &step.parts).await?, program, measure))
+                Ok((rank::rank(&sides, spec, &queries, &step.parts).await?, sides))
             };
-            let (tops, program, measure) = with_room(search).await?;
-            fetch::emit(&program, &measure, spec, &tops, port).await?;
+            let (tops, sides) = with_room(search).await?;
+            fetch::emit(&sides[0], spec, &tops, &step.parts, port).await?;
             return Ok(reply::Kind::Done(Empty {}));
         }
         Kind::Unspecified => return required(None),
     }
-    share.fingerprint = fingerprint(queries);
     Ok(reply::Kind::Opaque(JoinBatch { shares: vec![share], ..JoinBatch::default() }.encode_to_vec()))
 }

@@ -3,11 +3,13 @@
 use prost::Message;
 use roaring::RoaringTreemap;
 
-use super::{allowed, program, serialised};
+use super::condition::Binder;
+use super::queries::Queries;
+use super::side::Side;
+use super::{allowed, ranked_rows, serialised, wins};
 use crate::Result;
 use crate::base::port::{Port, Route};
 use crate::base::runtime::runtime;
-use crate::proto::join_batch::Query;
 use crate::proto::join_plan::Round;
 use crate::proto::join_step::Kind;
 use crate::proto::{JoinPlan, JoinSpec, JoinStep, Request, ScanPart, request};
@@ -18,6 +20,7 @@ const BATCH_QUERIES: std::ops::RangeInclusive<u64> = 32..=1024;
 const BATCH_VECTORS: u64 = 2048;
 /// The winners that one batch may bring together from all parts.
 const MAX_BATCH_WINNERS: u64 = 1 << 20;
+const MAX_EXPLAINED_WINNERS: u64 = 1 << 14;
 /// One more query of natural text adds about a byte of postings for this many rows. That matters only
 /// for uncovered rows: for the others, a task cuts its batch into groups that fit.
 const ROWS_PER_POSTING_BYTE: u64 = 8;
@@ -31,7 +34,12 @@ fn uncovered_rows(program: &Program, part: &ScanPart) -> u64 {
 
 pub async fn plan(mut spec: JoinSpec, port: &Port) -> Result<JoinPlan> {
     output_schema(&spec.columns)?;
-    let (program, _) = program(&spec, &[Query::default()], &port.metrics).await?;
+    let queries = &Queries::blank(&spec)?;
+    let sides = Side::all(&spec, queries, &port.metrics).await?;
+    let program = &sides[0].program;
+    if let Some(condition) = &spec.condition {
+        Binder { snapshot: &program.fetcher.snapshot, queries, query: 0 }.filter(condition)?;
+    }
     let (parts, allowed) = (program.search_parts(), allowed(&spec)?);
     spec.allowed.clear();
     let request = |kind: Kind, parts: &[ScanPart]| -> Result<Vec<u8>> {
@@ -53,27 +61,31 @@ pub async fn plan(mut spec: JoinSpec, port: &Port) -> Result<JoinPlan> {
         })
     };
     // An index that is small enough for the driver fits every executor, so one task can take a batch through all steps.
-    let whole = parts.len() < 2 || program.route_for_any_words() == Route::Driver;
+    let whole =
+        parts.len() < 2 || sides.iter().all(|side| side.program.route_for_any_words() == Route::Driver);
     let (rounds, fetch, route) = if whole {
         (Vec::new(), request(Kind::Whole, &parts)?, "split by queries".to_string())
     } else {
         let kinds = [Kind::Count, Kind::Rank].into_iter().skip(usize::from(spec.search.is_none()));
         let route = format!("split by queries and {} parts of the table", parts.len());
-        (kinds.map(round).collect::<Result<_>>()?, request(Kind::Fetch, &[])?, route)
+        let explained = if wins::explanation(&spec).is_some() { &parts[..] } else { &[] };
+        (kinds.map(round).collect::<Result<_>>()?, request(Kind::Fetch, explained)?, route)
     };
     let searchers = if whole { 1 } else { parts.len() as u64 };
-    let task_rows = parts.iter().map(|part| uncovered_rows(&program, part)).max().unwrap_or(0);
+    let task_rows = parts.iter().map(|part| uncovered_rows(program, part)).max().unwrap_or(0);
     let affordable = runtime()?.build_bytes() / (task_rows / ROWS_PER_POSTING_BYTE).max(1);
     let of_text = affordable.clamp(*BATCH_QUERIES.start(), *BATCH_QUERIES.end());
+    let winners = if wins::explanation(&spec).is_some() { MAX_EXPLAINED_WINNERS } else { MAX_BATCH_WINNERS };
     let batch_queries = (if spec.search.is_some() { of_text } else { BATCH_VECTORS })
-        .min(MAX_BATCH_WINNERS / (u64::from(spec.k) * searchers))
+        .min(winners / ((ranked_rows(&spec) * sides.len()).max(1) as u64 * searchers))
         .max(1);
     let mut facts = vec![format!("version: {}", program.fetcher.snapshot.version())];
-    facts.extend(indexes(&program));
+    facts.extend(sides.iter().flat_map(|side| indexes(&side.program)));
+    facts.extend(spec.condition.as_ref().map(|_| "filter: for each query".to_string()));
     facts.push(format!("limit: top {} for each query, route: {route}", spec.k));
     Ok(JoinPlan {
         description: facts.join(", "),
-        warnings: warnings(&program),
+        warnings: warnings(program),
         batch_queries: batch_queries as u32,
         rounds,
         fetch,

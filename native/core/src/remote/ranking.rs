@@ -44,6 +44,7 @@ async fn agrees(program: &Program) -> Result<bool> {
         let terms = call.query.terms();
         call.corpora.iter().all(|corpus| terms.iter().any(|term| term.field == *corpus))
             && call.options.fixed_fuzziness() == Some(0)
+            && !call.is_respelt
             && call.options.slop == 0
             && call.options.boost > 0.0
     });

@@ -31,6 +31,11 @@ fn any_of(mut queries: Vec<FtsQuery>) -> FtsQuery {
 
 fn structured(search: &Search) -> Result<FtsQuery> {
     let options = SearchOptions::of(search)?;
+    if search.kind() == search::Kind::Query || options.is_beyond_lance() {
+        return Err(Error::unsupported(
+            "it has no query strings, synonyms, weights, combined_fields, k1 or b",
+        ));
+    }
     let terms = String::from_utf8(search.query().to_vec())
         .map_err(|_| Error::invalid("the query is not valid UTF-8"))?;
     let mut columns = search.columns.iter().map(|column| lance_path(column.path.as_ref()));
@@ -143,6 +148,7 @@ pub fn convert(spec: &ScanSpec, fields: &[Field], columns: &[&str]) -> Result<Qu
             |searches: &[&Search], search: &Search| searches.iter().filter(|other| **other == search).count();
         let problem = match required(column.kind.as_ref())? {
             Hidden::Predicate(_) => "it cannot return a condition as a column",
+            Hidden::Explanation(_) => "it cannot explain a score",
             Hidden::Score(score) => {
                 let own: Vec<_> = score.searches.iter().collect();
                 if own.len() == scored.len()

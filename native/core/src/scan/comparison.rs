@@ -6,8 +6,8 @@ use std::fmt;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Scalar};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::is_null;
 use arrow::compute::kernels::{cmp, comparison};
+use arrow::compute::{cast, filter, is_not_null, is_null};
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -28,6 +28,8 @@ pub struct Comparison {
     /// The constants other than NULL, made `comparable`.
     pub values: ArrayRef,
     pub has_null: bool,
+    /// A wider type in which the column is compared. No index or partition is asked about that.
+    pub widened: Option<DataType>,
     hashed: Option<(RowConverter, HashSet<Box<[u8]>>)>,
 }
 
@@ -40,8 +42,13 @@ impl Comparison {
             Operator::ArrayContains => layout(column.leaf.child(0)?)?,
             _ => layout(&column.leaf)?,
         };
-        let present: Vec<_> = comparison.values.iter().filter(|value| value.kind.is_some()).collect();
-        let values = comparable_array(&present, &data_type)?;
+        let values = comparable_array(&comparison.values.iter().collect::<Vec<_>>(), &data_type)?;
+        Self::of(column, operator, &values)
+    }
+
+    /// `constants` have the layout of the column, or of its elements.
+    pub fn of(column: Column, operator: Operator, constants: &ArrayRef) -> Result<Self> {
+        let values = comparable(&filter(constants, &is_not_null(constants)?)?)?;
         let mut hashed = None;
         if values.len() > SHORT_LIST {
             let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
@@ -52,10 +59,11 @@ impl Comparison {
                 .collect();
             hashed = Some((converter, set));
         }
-        Ok(Self { column, operator, has_null: present.len() < comparison.values.len(), values, hashed })
+        Ok(Self { column, operator, has_null: values.len() < constants.len(), values, widened: None, hashed })
     }
 
     pub fn evaluate(&self, column: &ArrayRef) -> Result<BooleanArray> {
+        let column = &self.widened.as_ref().map_or(Ok(column.clone()), |wider| cast(column, wider))?;
         match self.operator {
             Operator::IsNull => return Ok(is_null(column)?),
             Operator::In => return self.is_in(&comparable(column)?),

@@ -1,4 +1,4 @@
-//! Searches of one column on the caller's thread, for a program that has no engine around it.
+//! Searches on the caller's thread, for a program that has no engine around it.
 
 use std::future::Future;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::table::Snapshot;
 /// The latest version of a table, open for searching. The library must have been configured.
 pub struct TableSearch {
     snapshot: Arc<Snapshot>,
-    column: SearchColumn,
+    columns: Vec<SearchColumn>,
     options: ReadOptions,
     metrics: Arc<Metrics>,
     parts: Vec<ScanPart>,
@@ -28,16 +28,18 @@ fn wait<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 impl TableSearch {
-    pub fn open(table: TableRef, column: &str) -> Result<Self> {
+    pub fn open(table: TableRef, names: &[&str]) -> Result<Self> {
         wait(async {
-            let (snapshot, path) =
-                (Snapshot::open(&table).await?, Some(ColumnPath { names: vec![column.to_string()] }));
-            let analyser =
-                find_analyser(FindAnalyser { table: Some(snapshot.table.clone()), column: path.clone() })
-                    .await?;
-            let (column, options) =
-                (SearchColumn { path, analyser }, ReadOptions::of(&Default::default(), None)?);
-            let mut open = Self { snapshot, column, options, metrics: Arc::default(), parts: Vec::new() };
+            let (snapshot, mut columns) = (Snapshot::open(&table).await?, Vec::new());
+            for name in names.iter().map(ToString::to_string) {
+                let path = Some(ColumnPath { names: vec![name.clone()] });
+                let analyser =
+                    find_analyser(FindAnalyser { table: Some(snapshot.table.clone()), column: path.clone() })
+                        .await?;
+                columns.push(SearchColumn { path, analyser, name });
+            }
+            let options = ReadOptions::of(&Default::default(), None)?;
+            let mut open = Self { snapshot, columns, options, metrics: Arc::default(), parts: Vec::new() };
             open.parts = open.program(Search::default()).await?.search_parts();
             Ok(open)
         })
@@ -46,7 +48,7 @@ impl TableSearch {
     async fn program(&self, search: Search) -> Result<Program> {
         let mut draft = Draft::new(self.snapshot.clone());
         draft.filter =
-            Filter::Search(draft.searches.add(&Search { columns: vec![self.column.clone()], ..search })?);
+            Filter::Search(draft.searches.add(&Search { columns: self.columns.clone(), ..search })?);
         draft.finish(self.options.clone(), &self.metrics).await
     }
 

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::base::error::required;
 use crate::proto::{Predicate, comparison, predicate};
 use crate::search::{Searches, SliceSearch};
-use crate::table::Snapshot;
+use crate::table::{Column, Snapshot};
 
 pub enum Filter {
     Constant(Option<bool>),
@@ -108,6 +108,17 @@ impl Filter {
             Self::Comparison(comparison) => vec![comparison],
             _ => self.operands().iter().flat_map(Self::comparisons).collect(),
         }
+    }
+
+    /// Those that it compares, each once.
+    pub fn columns(&self) -> Vec<&Column> {
+        let mut columns = Vec::new();
+        for comparison in self.comparisons() {
+            if !columns.contains(&&comparison.column) {
+                columns.push(&comparison.column);
+            }
+        }
+        columns
     }
 
     pub fn scalars(&self) -> Vec<&Scalar> {

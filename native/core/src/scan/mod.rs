@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use self::collect::Collector;
 pub use self::collect::{Ranked, absorb, can_aggregate, winners};
+pub use self::comparison::Comparison;
 pub use self::embedded::TableSearch;
 pub use self::explain::{indexes, warnings};
 pub use self::filter::{Filter, essential};
@@ -30,6 +31,7 @@ pub use self::prepare::{collect_part, collect_statistics, expand};
 pub use self::program::{Draft, Measure, Program};
 pub use self::rank::{Contest, Ranking};
 pub use self::read::{batch, matching_addresses, output_schema, read};
+pub use self::scalar::evaluate;
 pub use self::spec::{hidden, only_counts, ranking, searches_of};
 use crate::Result;
 use crate::base::error::required;

@@ -47,7 +47,11 @@ impl Program {
             let each = |pattern: &Pattern| {
                 if pattern.needs_positions { PLACED_BYTES_PER_ROW } else { WORD_BYTES_PER_ROW }
             };
-            match corpus.patterns.iter().any(|pattern| pattern.distance > 0) {
+            match corpus
+                .patterns
+                .iter()
+                .any(|pattern| pattern.distance > 0 || pattern.is_wildcard() && pattern.prefix == 0)
+            {
                 true => index_bytes,
                 false => index_bytes.min(
                     opening_bytes

@@ -39,7 +39,8 @@ impl Job<'_> {
 
 impl Scan<'_> {
     pub(super) fn needs_statistics(&self) -> bool {
-        let is_score = |output: &Output| matches!(output, Output::Measure(Measure::Score(_)));
+        let is_score =
+            |output: &Output| matches!(output, Output::Measure(Measure::Score(_)) | Output::Explanation(..));
         self.collector.needs_scores()
             || self.program.outputs.iter().any(is_score)
             || self.program.searcher.searches.is_capped()

@@ -38,6 +38,8 @@ pub enum Output {
     Stored(Field),
     Predicate(Filter),
     Measure(Measure),
+    /// Of the sum of these calls, in this type.
+    Explanation(Vec<usize>, Field),
 }
 
 /// A program that can still take searches.
@@ -59,12 +61,11 @@ impl Draft {
     /// `kind` is a score or a distance.
     pub fn measure(&mut self, kind: &hidden_column::Kind) -> Result<Measure> {
         let hidden_column::Kind::Score(score) = kind else { return Ok(Measure::Distance) };
-        score
-            .searches
-            .iter()
-            .map(|search| self.searches.add(search))
-            .collect::<Result<_>>()
-            .map(Measure::Score)
+        self.calls(score).map(Measure::Score)
+    }
+
+    fn calls(&mut self, score: &hidden_column::Score) -> Result<Vec<usize>> {
+        score.searches.iter().map(|search| self.searches.add(search)).collect()
     }
 
     /// For a result that has the scan's own columns.
@@ -73,6 +74,9 @@ impl Draft {
             let output = match hidden(spec, &field.name) {
                 Some(hidden_column::Kind::Predicate(predicate)) => {
                     Output::Predicate(Filter::new(predicate, &self.snapshot, &mut self.searches)?.grouped())
+                }
+                Some(hidden_column::Kind::Explanation(score)) => {
+                    Output::Explanation(self.calls(score)?, field.clone())
                 }
                 Some(kind) => Output::Measure(self.measure(kind)?),
                 None => Output::Stored(field.clone()),

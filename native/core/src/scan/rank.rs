@@ -56,7 +56,7 @@ impl Ranking<'_> {
                 filter => {
                     let rows = evaluator.rows(filter, true, entrants).await?;
                     let first = address(evaluator.search.slice.fragment, 0);
-                    evaluator.search.scorer(self.calls, &rows).await?.rank(&rows, first, self.top);
+                    evaluator.search.scorer(self.calls, &rows).await?.rank(first, self.top);
                     rows.count_ones(..)
                 }
             };
@@ -98,7 +98,9 @@ impl<'a> Contest<'a> {
         rankings: &mut [Ranking<'_>],
         mut ranked: impl FnMut(usize, &Top) -> Result<()>,
     ) -> Result<()> {
-        if rankings.len() == 1 {
+        // A join's program has the searches of a whole batch, and no filter.
+        if rankings.len() == 1 && self.program.searcher.searches.calls.len() <= 1 || self.program.has_filter()
+        {
             return self.run(&self.program.searcher, rankings, &mut ranked).await;
         }
         let calls: Vec<_> = rankings.iter().map(|own| [&own.filter.calls(), own.calls].concat()).collect();

@@ -16,12 +16,15 @@ use crate::base::error::required;
 use crate::base::memory::with_room;
 use crate::base::port::Port;
 use crate::proto::{self, Predicate, ReadScan, ScanPart, ScanSpec, Slice, TableRef};
+use crate::search::explanations;
 use crate::table::{address, bitmap, bitset};
 use crate::types::layout;
 
 /// Slices that are filtered together and fetched by one scanner, so that their reads overlap.
 pub const SLICES_AT_A_TIME: usize = 16;
 const SCORED_AT_A_TIME: usize = 8192;
+/// An explanation is far larger than a score, so only so many are held.
+const EXPLAINED_AT_A_TIME: usize = 4096;
 
 /// Rows that were chosen before any is read.
 pub struct Chosen {
@@ -104,7 +107,18 @@ impl<'a> Reader<'a> {
                 rows.remove_biggest(rows.len().saturating_sub(left));
                 (skip, left) = (skip - skipped, left - rows.len());
             }
-            self.emit(picks).await?;
+            if !self.program.outputs.iter().any(|output| matches!(output, Output::Explanation(..))) {
+                self.emit(&mut picks).await?;
+                continue;
+            }
+            for mut pick in picks {
+                for rows in
+                    std::mem::take(&mut pick.rows).iter().collect::<Vec<_>>().chunks(EXPLAINED_AT_A_TIME)
+                {
+                    pick.rows = rows.iter().collect();
+                    self.emit(std::slice::from_mut(&mut pick)).await?;
+                }
+            }
         }
         Ok(())
     }
@@ -158,12 +172,20 @@ impl<'a> Reader<'a> {
                     rows.chunks(SCORED_AT_A_TIME).flat_map(|rows| scorer.scores(rows)),
                 )))
             }
+            Output::Explanation(calls, field) => {
+                let rows = evaluator.search.explain(calls, &pick.rows.iter().collect::<Vec<_>>()).await?;
+                explanations(
+                    &self.program.searcher.searches,
+                    &rows.into_iter().map(Some).collect::<Vec<_>>(),
+                    field,
+                )
+            }
             Output::Stored(_) => required(None),
         }
     }
 
-    async fn emit(&self, mut picks: Vec<Pick<'a>>) -> Result<()> {
-        picks.retain(|pick| !pick.rows.is_empty());
+    async fn emit(&self, picks: &mut [Pick<'a>]) -> Result<()> {
+        let mut picks: Vec<_> = picks.iter_mut().filter(|pick| !pick.rows.is_empty()).collect();
         if picks.is_empty() {
             return Ok(());
         }
@@ -175,7 +197,8 @@ impl<'a> Reader<'a> {
             }
             computed.push(arrow::compute::concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?);
         }
-        let selection = picks.into_iter().map(|pick| (pick.slice.fragment, pick.rows)).collect();
+        let selection =
+            picks.into_iter().map(|pick| (pick.slice.fragment, std::mem::take(&mut pick.rows))).collect();
         let mut batches = self.program.fetcher.fetch(&self.program.stored_fields(), selection).await?;
         let mut done = 0;
         while let Some(fetched) = batches.try_next().await? {

@@ -84,12 +84,7 @@ impl Scalar {
         {
             candidates &= rows.get_fragment_bitmap(fragment).unwrap_or(&RoaringBitmap::new());
         }
-        let mut columns: Vec<&Column> = Vec::new();
-        for comparison in self.filter.comparisons() {
-            if !columns.contains(&&comparison.column) {
-                columns.push(&comparison.column);
-            }
-        }
+        let columns = self.filter.columns();
         let roots: Vec<_> = columns.iter().map(|column| column.root.clone()).collect();
         let mut batches = program.fetcher.fetch(&roots, vec![(fragment, candidates)]).await?;
         let mut rows = FixedBitSet::with_capacity(within.len());
@@ -146,7 +141,8 @@ impl Scalar {
     }
 }
 
-fn evaluate(filter: &Filter, columns: &[(&Column, ArrayRef)], rows: usize) -> Result<BooleanArray> {
+/// Of a filter without searches that is not grouped, on its columns' values.
+pub fn evaluate(filter: &Filter, columns: &[(&Column, ArrayRef)], rows: usize) -> Result<BooleanArray> {
     let constant = |value: Option<bool>| BooleanArray::from(vec![value; rows]);
     let fold = |operands: &[Filter],
                 join: fn(&BooleanArray, &BooleanArray) -> arrow::error::Result<BooleanArray>| {

@@ -3,6 +3,7 @@
 use lancet_search::highlight::{Style, snippet};
 
 use super::calls::Searches;
+use super::columns::ANY_NAME;
 use super::options::take_search;
 use crate::Result;
 use crate::analysis::sent;
@@ -27,9 +28,11 @@ fn take_style(options: &mut Options) -> Result<Style> {
 pub fn highlight(request: &AnalyseRow) -> Result<Value> {
     let mut options = Options::parse("lance_highlight", request.options())?;
     options.refuse(&["max_expansions"], "leave it out, and every word within the distance is marked")?;
+    options.refuse(&["weights"], "it marks one column")?;
     let (search, style) = (take_search(&mut options)?, take_style(&mut options)?);
     options.finish()?;
-    let columns = vec![SearchColumn { path: None, analyser: request.analyser.clone() }];
+    let columns =
+        vec![SearchColumn { path: None, analyser: request.analyser.clone(), name: ANY_NAME.into() }];
     let mut searches = Searches::default();
     searches.add(&Search { columns, query: request.query.clone(), ..search })?;
     let text = request.document.as_ref().and_then(sent).filter(|_| request.query.is_some());

@@ -203,15 +203,14 @@ impl Searcher {
     async fn count_in_segment(&self, call: usize, slices: &[Slice]) -> Result<Option<u64>> {
         let terms = self.searches.calls[call].query.conjunction().unwrap_or_default();
         let Some(Term { field, .. }) = terms.first() else { return Ok(None) };
-        if terms.iter().any(|term| term.field != *field || self.searches.pattern(*term).distance > 0) {
+        if terms.iter().any(|term| term.field != *field || !self.searches.pattern(*term).is_listed()) {
             return Ok(None);
         }
         let Some(segment) = self.whole_segment(*field, slices).await? else { return Ok(None) };
-        let words: Vec<_> =
-            terms.iter().map(|term| self.searches.pattern(*term).text.as_str().into()).collect();
-        let count = segment.if_clean(segment.count_with_all(&words)).await?;
+        let patterns: Vec<_> = terms.iter().map(|term| self.searches.pattern(*term)).collect();
+        let count = segment.if_clean(segment.count_with_all(&patterns)).await?.and_then(|(_, count)| count);
         self.fetcher.metrics.segments_searched.add(count.is_some().into());
-        Ok(count.map(|(_, count)| count))
+        Ok(count)
     }
 
     pub async fn statistics(&self, slices: &[Slice]) -> Result<LocalStatistics> {

@@ -1,17 +1,17 @@
 //! The searches of a scan in one slice of a fragment. It reads the text that postings cannot answer for.
 
-use arrow::array::Array;
 use fixedbitset::FixedBitSet;
 use futures::TryStreamExt;
 use lancet_search::collect::Top;
-use lancet_search::{Matcher, Phrase, Query, Scorer, Term};
+use lancet_search::{Matcher, Query, Scorer, Term};
 
+use super::Explanation;
 use super::searcher::Searcher;
 use crate::Result;
 use crate::analysis::document;
 use crate::base::error::required;
 use crate::proto::Slice;
-use crate::table::address;
+use crate::table::{address, bitset};
 
 /// Row sets have a bit for every row of the fragment.
 pub struct SliceSearch<'a> {
@@ -26,14 +26,19 @@ impl<'a> SliceSearch<'a> {
         Self { searcher, slice, matcher, is_indexed }
     }
 
-    /// A call's query, of which the matcher can then be asked about `within`.
+    /// The matcher can then be asked about `query` in `within`.
+    async fn check(&mut self, query: &Query, within: &FixedBitSet) -> Result<()> {
+        for (leaf, rows) in self.matcher.unchecked(query, within) {
+            let found = Box::pin(self.in_text(leaf, &rows)).await?;
+            self.matcher.record(leaf, rows, found);
+        }
+        Ok(())
+    }
+
+    /// A call's query, checked.
     async fn ready(&mut self, call: usize, within: &FixedBitSet) -> Result<&'a Query> {
         let query = &self.searcher.searches.calls[call].query;
-        for (phrase, rows) in self.matcher.unchecked(query, within) {
-            let found = Box::pin(self.in_text(phrase, &rows)).await?;
-            self.matcher.record(phrase, rows, found);
-        }
-        Ok(query)
+        self.check(query, within).await.map(|()| query)
     }
 
     /// The rows of `within` for which a call is true.
@@ -49,12 +54,24 @@ impl<'a> SliceSearch<'a> {
     }
 
     /// A scorer for the sum of `calls`, valid for rows of `within`.
-    pub async fn scorer(&mut self, calls: &[usize], within: &FixedBitSet) -> Result<Scorer<'_>> {
+    pub async fn scorer<'s>(&'s mut self, calls: &[usize], within: &'s FixedBitSet) -> Result<Scorer<'s>> {
         let mut queries = Vec::with_capacity(calls.len());
         for call in calls {
             queries.push(self.ready(*call, within).await?);
         }
-        Ok(Scorer::new(&self.matcher, &queries, required(self.searcher.weights.as_ref())?))
+        Ok(Scorer::new(&self.matcher, &queries, required(self.searcher.weights.as_ref())?, within))
+    }
+
+    /// For each of ascending `rows`, the parts of its score by the sum of `calls`.
+    pub async fn explain(&mut self, calls: &[usize], rows: &[u32]) -> Result<Vec<Explanation>> {
+        let size = self.searcher.fetcher.snapshot.size(self.slice.fragment)?.rows as usize;
+        let (within, mut all) = (bitset(rows.iter().copied(), size), vec![Vec::new(); rows.len()]);
+        for call in calls {
+            for (row, reasons) in all.iter_mut().zip(self.scorer(&[*call], &within).await?.explain(rows)) {
+                row.extend(reasons.into_iter().map(|reason| (*call, reason)));
+            }
+        }
+        Ok(all)
     }
 
     /// Offers `top` the best rows of `within` for which a call is true. Returns how many it scored.
@@ -90,46 +107,33 @@ impl<'a> SliceSearch<'a> {
 
     /// The rows of `within` for which a call is false, which leaves out those with NULL text.
     pub async fn not_matching(&mut self, call: usize, within: &FixedBitSet) -> Result<FixedBitSet> {
-        let mut rows = within.clone();
-        rows.difference_with(&self.matching(call, within).await?);
-        let corpora = &self.searcher.searches.calls[call].corpora;
-        // A row with tokens is not NULL, so only the few without any need to be read.
-        let no_tokens = |row: &usize| {
-            corpora.iter().all(|corpus| self.matcher.field(*corpus).lengths.get(*row as u32) == 0)
-        };
-        let unsure = rows.ones().filter(no_tokens).map(|row| row as u32).collect();
-        let columns: Vec<_> = corpora.iter().map(|corpus| &self.searcher.sources[*corpus].column).collect();
-        let roots: Vec<_> = columns.iter().map(|column| column.root.clone()).collect();
-        let mut batches = self.searcher.fetcher.fetch(&roots, vec![(self.slice.fragment, unsure)]).await?;
-        while let Some(batch) = batches.try_next().await? {
-            let texts = columns
-                .iter()
-                .zip(&batch.columns)
-                .map(|(column, root)| column.values(root))
-                .collect::<Result<Vec<_>>>()?;
-            for (row, address) in batch.addresses.iter().enumerate() {
-                rows.set(*address as u32 as usize, texts.iter().any(|texts| texts.is_valid(row)));
-            }
-        }
-        Ok(rows)
+        let denial = self.searcher.searches.calls[call].denial();
+        self.check(denial, within).await?;
+        Ok(self.matcher.rows(denial, within))
     }
 
-    /// Those of `rows` whose text has the phrase.
-    async fn in_text(&self, phrase: &Phrase, rows: &[u32]) -> Result<Vec<u32>> {
+    /// Those of `rows` whose text matches a leaf.
+    async fn in_text(&self, leaf: &Query, rows: &[u32]) -> Result<Vec<u32>> {
         let Searcher { searches, sources, fetcher, .. } = self.searcher;
-        let column = &sources[phrase.field].column;
-        let mut matcher = searches.text_matcher(Query::Phrase(phrase.clone()), None);
-        let (analyser, initials) = (&searches.corpora[phrase.field].analyser, matcher.initials(phrase.field));
+        let field = match leaf {
+            Query::Phrase(phrase) => phrase.field,
+            Query::HasText(field) => *field,
+            _ => return required(None),
+        };
+        let (column, mut matcher) = (&sources[field].column, searches.text_matcher(leaf.clone(), None));
+        let (analyser, initials) = (&searches.corpora[field].analyser, matcher.initials(field));
         let selection = vec![(self.slice.fragment, rows.iter().collect())];
         let mut batches = fetcher.fetch(std::slice::from_ref(&column.root), selection).await?;
         let mut found = Vec::new();
         while let Some(batch) = batches.try_next().await? {
             let texts = column.values(&batch.columns[0])?;
             for (row, address) in batch.addresses.iter().enumerate() {
-                let has_phrase = document(&texts, row).is_some_and(|text| {
-                    matcher.matches(|_, visit| analyser.each_starting_with(initials, &text, visit))
+                let matches = matcher.matches(|_, visit| {
+                    document(&texts, row)
+                        .map(|text| analyser.each_starting_with(initials, &text, visit))
+                        .is_some()
                 });
-                found.extend(has_phrase.then_some(*address as u32));
+                found.extend(matches.then_some(*address as u32));
             }
         }
         Ok(found)

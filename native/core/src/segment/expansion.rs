@@ -64,12 +64,14 @@ impl Segment<'_> {
         let Expanded { mut words, mut pairs, mut held } = Expanded::default();
         let mut numbers = HashMap::<Box<str>, u32>::new();
         for (number, pattern) in patterns.iter().enumerate() {
-            if !wanted(number) {
+            if !wanted(number) || pattern.is_wildcard() {
                 continue;
             }
-            if pattern.distance == 0 {
-                pairs.push(Pair { pattern: number as u32, word: words.len() as u32, edits: 0 });
-                words.push(pattern.text.as_str().into());
+            if pattern.is_listed() {
+                for form in pattern.forms() {
+                    pairs.push(Pair { pattern: number as u32, word: words.len() as u32, edits: 0 });
+                    words.push(form.into());
+                }
                 continue;
             }
             tokio::task::consume_budget().await;

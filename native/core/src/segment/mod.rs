@@ -7,6 +7,7 @@ mod expansion;
 mod postings;
 mod rows;
 mod trust;
+mod wildcard;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use self::expansion::{Expanded, Pair};
 use self::postings::ByFragment;
 use self::rows::Rows;
 pub use self::trust::{covered, predates_sound_coverage, trusted_segments};
+use self::wildcard::Marked;
 use crate::Result;
 use crate::analysis::Analyser;
 use crate::base::cache::{Key, once};
@@ -85,6 +87,7 @@ pub struct SegmentWords {
     rows: Arc<Rows>,
     words: Vec<(Arc<str>, Arc<ByFragment>)>,
     pairs: Vec<Pair>,
+    wildcards: Vec<(usize, Arc<Marked>)>,
     patterns: usize,
     has_positions: bool,
     _held: [Reservation; 2],
@@ -179,7 +182,7 @@ impl<'a> Segment<'a> {
         }
     }
 
-    /// It reads no postings.
+    /// It reads no postings, and leaves out wildcards.
     pub async fn frequencies<'p>(&self, patterns: &'p [Pattern]) -> Result<Counted<'p>> {
         let expanded = self.expand(patterns, |_| true).await?;
         Ok(Counted { documents: self.documents_with_each(&expanded.words).await?, expanded })
@@ -193,10 +196,17 @@ impl<'a> Segment<'a> {
         Ok(documents)
     }
 
-    /// The number of documents that have all of one or more words. It is right only in a clean segment.
-    pub async fn count_with_all(&self, words: &[Cow<'_, str>]) -> Result<u64> {
+    /// The number of documents that have all of one or more listed patterns. It is right only in a clean
+    /// segment, and absent if that has another form of one.
+    pub async fn count_with_all(&self, patterns: &[&Pattern]) -> Result<Option<u64>> {
+        let others: Vec<_> =
+            patterns.iter().flat_map(|pattern| pattern.forms().skip(1)).map(Cow::from).collect();
+        if self.documents_with_each(&others).await?.iter().any(|documents| *documents > 0) {
+            return Ok(None);
+        }
+        let words: &Vec<_> = &patterns.iter().map(|pattern| Cow::from(&pattern.text)).collect();
         if words.len() == 1 {
-            return Ok(self.documents_with_each(words).await?.iter().sum());
+            return Ok(Some(self.documents_with_each(words).await?.iter().sum()));
         }
         let postings = self.postings(words, false).await?;
         let (mut count, mut lists) = (0, Vec::with_capacity(words.len()));
@@ -208,7 +218,7 @@ impl<'a> Segment<'a> {
                 count += intersection::count(&mut lists) as u64;
             }
         }
-        Ok(count)
+        Ok(Some(count))
     }
 
     /// Only the patterns that are `wanted`, by their indexes, get their words.
@@ -226,8 +236,13 @@ impl<'a> Segment<'a> {
         pairs.extend(placed.pairs.iter().map(|pair| Pair { word: first_placed + pair.word, ..*pair }));
         let texts = plain.words.into_iter().chain(placed.words).map(Arc::from);
         let words = texts.zip(of_plain.into_iter().chain(of_placed)).collect();
+        let mut wildcards = Vec::new();
+        for number in (0..patterns.len()).filter(|number| patterns[*number].is_wildcard() && wanted(*number))
+        {
+            wildcards.push((number, Box::pin(self.marked(&patterns[number])).await?));
+        }
         let (rows, _held) = (rows.clone(), [plain.held, placed.held]);
-        Ok(SegmentWords { rows, words, pairs, patterns: patterns.len(), has_positions, _held })
+        Ok(SegmentWords { rows, words, pairs, wildcards, patterns: patterns.len(), has_positions, _held })
     }
 }
 
@@ -246,6 +261,8 @@ impl SegmentWords {
             words.reserve_exact(usize::from(pairs.len() == 1));
             words.extend(pairs.iter().filter_map(word));
         }
-        Some(Words { lengths, by_pattern, has_positions: self.has_positions })
+        let marked = |(pattern, rows): &(usize, Arc<Marked>)| Some((*pattern, rows.get(fragment)?.clone()));
+        let wildcards = self.wildcards.iter().filter_map(marked).collect();
+        Some(Words { lengths, by_pattern, wildcards, has_positions: self.has_positions })
     }
 }

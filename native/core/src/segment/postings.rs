@@ -72,7 +72,7 @@ impl Segment<'_> {
         held.grow_to(bytes, WHAT).map(|()| placed)
     }
 
-    fn damaged(&self) -> Error {
+    pub(super) fn damaged(&self) -> Error {
         let folder = format!("_indices/{}", self.covering.metadata.uuid);
         Error::new(
             Kind::Storage,

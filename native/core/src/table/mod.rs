@@ -54,6 +54,7 @@ use crate::{Error, Result, types};
 pub const ROW_ADDRESS: &str = "_rowaddr";
 pub const SCORE: &str = "_score";
 pub const DISTANCE: &str = "_distance";
+pub const RELEVANCE: &str = "_relevance_score";
 pub const FRAGMENT_ID: &str = "_fragid";
 pub const STABLE_ROW_IDS: &str = "enable_stable_row_ids";
 pub const FILE_FORMAT: &str = "file_format_version";

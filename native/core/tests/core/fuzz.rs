@@ -65,6 +65,21 @@ fn options() {
 }
 
 #[test]
+fn query_strings() {
+    let sample =
+        "+title:(größe~ OR “東京 x”~2)^3 -miller's NOT ไม่ดี* Gene\u{300}ve İzmir 서울 a\\:b".as_bytes();
+    let options = b"synonyms='x, new york; s, y',search_columns='title^2',type=combined_fields,k1=0.5";
+    let rng = &mut StdRng::seed_from_u64(6);
+    assert_both((0..rounds() / 10).map(|round| {
+        let [query, options] = [(sample, 0), (options, 1)].map(|(text, turn)| match round % 2 == turn {
+            true => String::from_utf8_lossy(&mutated(text, rng)).into_owned(),
+            false => String::from_utf8_lossy(text).into_owned(),
+        });
+        Searches::checked(&search(Kind::Query, &["body", "title"], &query, &options)).is_ok()
+    }));
+}
+
+#[test]
 fn highlights() {
     let (options, text) =
         (b"slop=2,max_length=11,pre_tag='<',post_tag=>", "größe 東京 x, größe  東京 <y> ".as_bytes());

@@ -9,7 +9,7 @@ use lancet_core::proto::{
 use rand::prelude::*;
 
 use crate::engine;
-use crate::model::{Call, Condition, STOP_WORD};
+use crate::model::{Call, Condition, Node, Ranking, STOP_WORD, SYNONYMS};
 use crate::table::{Row, Table, counts, path, scored, search};
 
 /// The default analyser only lowers their case. Several are one or two edits apart.
@@ -30,30 +30,113 @@ fn row(rng: &mut StdRng, id: i32) -> Row {
     }
 }
 
-fn call(rng: &mut StdRng) -> Call {
-    let (all, boost) = (rng.random_bool(0.3), *[1.0, 1.0, 0.5, 3.0].choose(rng).unwrap());
-    let plain = Call {
-        columns: vec!["body"],
-        text: text(rng, 4),
+pub const USUAL: Ranking = Ranking { k1: 1.2, b: 0.75, is_combined: false, has_synonyms: false };
+const BOTH: [(&str, f64); 2] = [("body", 1.0), ("title", 3.0)];
+
+fn ranking(rng: &mut StdRng) -> Ranking {
+    let (k1, b) = *[(1.2, 0.75), (1.2, 0.75), (0.0, 0.3), (0.5, 0.0), (9.0, 1.0)].choose(rng).unwrap();
+    Ranking { k1, b, is_combined: rng.random_bool(0.3), has_synonyms: rng.random_bool(0.3) }
+}
+
+pub fn plain(text: String, ranking: Ranking) -> Call {
+    let columns = if ranking.is_combined { BOTH.into() } else { vec![("body", 1.0)] };
+    let (is_near, is_wildcard, all) = Default::default();
+    Call {
+        columns,
+        text,
         slop: None,
+        is_near,
+        is_wildcard,
         all,
         fuzziness: 0,
         prefix: 0,
         cap: None,
-        boost,
-    };
-    match rng.random_range(0..6) {
-        0 => Call { slop: Some(rng.random_range(0..3)), boost: 1.0, ..plain },
-        1 => Call { columns: vec!["title", "body"], ..plain },
+        boost: 1.0,
+        ranking,
+    }
+}
+
+fn call(rng: &mut StdRng) -> Call {
+    let (all, boost) = (rng.random_bool(0.3), *[1.0, 1.0, 0.5, 3.0].choose(rng).unwrap());
+    let ranked = Call { all, boost, ..plain(text(rng, 4), ranking(rng)) };
+    let usual = Call { all, ..plain(ranked.text.clone(), USUAL) };
+    match rng.random_range(0..7) {
+        0 => Call { slop: Some(rng.random_range(0..3)), ..usual },
+        1 => Call { columns: BOTH.into(), ..ranked },
         2 => Call {
             fuzziness: rng.random_range(1..3),
             prefix: rng.random_range(0..2),
             cap: rng.random_bool(0.5).then(|| rng.random_range(1..4)),
-            ..plain
+            boost,
+            ..usual
         },
-        3 => Call { columns: vec!["title"], ..plain },
-        _ => plain,
+        3 => Call { columns: vec![("title", 1.0)], ..ranked },
+        4 => usual,
+        _ => ranked,
     }
+}
+
+/// A tree, and its text.
+fn query(rng: &mut StdRng, depth: usize, ranking: Ranking) -> (Node, String) {
+    let some = |rng: &mut StdRng, least| -> (Vec<_>, Vec<_>) {
+        (0..rng.random_range(least..3)).map(|_| query(rng, depth - 1, ranking)).unzip()
+    };
+    match rng.random_range(if depth == 0 { 7..12 } else { 0..9 }) {
+        kind @ 0..2 => {
+            let (nodes, texts) = some(rng, 2);
+            ([Node::And, Node::Or][kind](nodes), format!("({})", texts.join([" AND ", " OR "][kind])))
+        }
+        2 => {
+            let (node, text) = query(rng, depth - 1, ranking);
+            (Node::Not(Box::new(node)), format!("NOT {text}"))
+        }
+        3 => {
+            let (node, text) = query(rng, depth - 1, ranking);
+            (Node::Boost(2.5, Box::new(node)), format!("({text})^2.5"))
+        }
+        4..7 => {
+            let lists = [0, 0, 0].map(|least| some(rng, least));
+            let items = lists
+                .iter()
+                .zip(["+", "-", ""])
+                .flat_map(|((_, texts), sign)| texts.iter().map(move |text| format!("{sign}({text})")));
+            let text = format!("({})", items.collect::<Vec<_>>().join(" "));
+            (Node::List(lists.map(|(nodes, _)| nodes)), text)
+        }
+        _ => leaf(rng, ranking),
+    }
+}
+
+fn leaf(rng: &mut StdRng, ranking: Ranking) -> (Node, String) {
+    let word = plain(WORDS.choose(rng).unwrap().to_string(), ranking);
+    let (mut call, mut typed) = match rng.random_range(0..5) {
+        0 => {
+            let glob = ["car*", "c?r?", "*o*", "*t", "*", "zz*"].choose(rng).unwrap().to_string();
+            (Call { is_wildcard: true, text: glob.clone(), ..word }, glob)
+        }
+        1 => {
+            let (text, slop) = (text(rng, 3), rng.random_range(0..4));
+            (
+                Call { slop: Some(slop), is_near: true, text: text.clone(), ..word },
+                format!("\"{text}\"~{slop}"),
+            )
+        }
+        2 => (Call { fuzziness: 1, ..word.clone() }, format!("{}~1", word.text)),
+        _ => (word.clone(), word.text),
+    };
+    if rng.random_bool(0.3) {
+        (call.columns, typed) = (vec![("title", 1.0)], format!("title:{typed}"));
+    }
+    (Node::Leaf(call), typed)
+}
+
+fn any_search(rng: &mut StdRng) -> Condition {
+    if rng.random_bool(0.6) {
+        return Condition::Call(call(rng));
+    }
+    let ranking = ranking(rng);
+    let (node, text) = query(rng, 2, ranking);
+    Condition::Query(node, ranking, text)
 }
 
 fn condition(rng: &mut StdRng, depth: usize, ids: i32) -> Condition {
@@ -64,21 +147,38 @@ fn condition(rng: &mut StdRng, depth: usize, ids: i32) -> Condition {
         1 => Condition::Or(operands(rng)),
         2 => Condition::Not(Box::new(condition(rng, depth - 1, ids))),
         7 => Condition::IdBelow(rng.random_range(0..ids)),
-        _ => Condition::Call(call(rng)),
+        _ => any_search(rng),
     }
 }
 
-fn message(call: &Call) -> Search {
-    let mut options = format!("operator={},boost={}", if call.all { "AND" } else { "OR" }, call.boost);
+fn options(Ranking { k1, b, is_combined, has_synonyms }: Ranking) -> String {
+    let synonyms = format!(",synonyms='{}'", SYNONYMS.map(|group| group.join(", ")).join("; "));
+    let kind = if is_combined { "combined_fields" } else { "best_fields" };
+    format!("k1={k1},b={b},type={kind}{}", if has_synonyms { &synonyms } else { "" })
+}
+
+fn message(condition: &Condition) -> Search {
+    let call = match condition {
+        Condition::Call(call) => call,
+        Condition::Query(_, ranking, text) => {
+            let columns = if ranking.is_combined { ",search_columns='title^3, body'" } else { "" };
+            return search(Kind::Query, &["body", "title"], text, &(options(*ranking) + columns));
+        }
+        _ => unreachable!(),
+    };
+    let (columns, weights): (Vec<_>, Vec<_>) =
+        call.columns.iter().map(|(name, weight)| (*name, weight.to_string())).unzip();
+    let mut options = options(call.ranking) + &format!(",weights='{}'", weights.join(","));
+    options += &format!(",operator={},boost={}", if call.all { "AND" } else { "OR" }, call.boost);
     if call.fuzziness > 0 {
         options += &format!(",fuzziness={},prefix_length={}", call.fuzziness, call.prefix);
         options.extend(call.cap.map(|cap| format!(",max_expansions={cap}")));
     }
     match call.slop {
-        Some(slop) => Search { slop: slop as i64, ..search(Kind::Phrase, &call.columns, &call.text, "") },
+        Some(slop) => Search { slop: slop as i64, ..search(Kind::Phrase, &columns, &call.text, "") },
         None => search(
-            if call.columns.len() > 1 { Kind::MultiMatch } else { Kind::Match },
-            &call.columns,
+            if columns.len() > 1 { Kind::MultiMatch } else { Kind::Match },
+            &columns,
             &call.text,
             &options,
         ),
@@ -89,7 +189,7 @@ fn predicate(condition: &Condition) -> Predicate {
     let junction =
         |operands: &[Condition]| predicate::Junction { operands: operands.iter().map(predicate).collect() };
     let kind = match condition {
-        Condition::Call(call) => predicate::Kind::Search(message(call)),
+        Condition::Call(_) | Condition::Query(..) => predicate::Kind::Search(message(condition)),
         Condition::Not(operand) => predicate::Kind::Negation(Box::new(predicate(operand))),
         Condition::And(operands) => predicate::Kind::All(junction(operands)),
         Condition::Or(operands) => predicate::Kind::Any(junction(operands)),
@@ -265,7 +365,7 @@ fn pruning_loses_no_winner() {
     let table = Table::create(&rows, 9_000, false);
     table.sql("ALTER TABLE t CREATE INDEX i USING fts (body) WITH (with_position = true, num_segments = 2)");
     for round in 0..12 {
-        let some = Condition::Or(vec![Condition::Call(call(rng)), Condition::Call(call(rng))]);
+        let some = Condition::Or((0..1 + round % 2).map(|_| any_search(rng)).collect());
         let condition = if round % 3 == 0 {
             Condition::And(vec![some, Condition::IdBelow(20_000 >> round)])
         } else {
@@ -279,26 +379,31 @@ fn pruning_loses_no_winner() {
 fn one_row_at_a_time_means_the_same() {
     let rng = &mut StdRng::seed_from_u64(11);
     let rows: Vec<_> = (0..40).map(|id| row(rng, id)).collect();
-    for _ in 0..200 {
-        let call = Call { cap: None, ..call(rng) };
-        let passes = |row: &&Row| {
-            let texts =
-                call.columns.iter().map(|column| if *column == "body" { &row.body } else { &row.title });
+    for _ in 0..300 {
+        let condition = match any_search(rng) {
+            Condition::Call(call) => Condition::Call(Call { cap: None, ..call }),
+            query => query,
+        };
+        let search = message(&condition);
+        let truth = |row: &Row| {
+            let texts = search
+                .columns
+                .iter()
+                .map(|column| if column.name == "body" { &row.body } else { &row.title });
             let documents = texts.map(|text| match_row::Document {
                 is_null: text.is_none(),
                 strings: text.iter().map(|text| text.clone().into()).collect(),
             });
             let request = proto::MatchRow {
-                search: prost::Message::encode_to_vec(&message(&call)),
+                search: prost::Message::encode_to_vec(&search),
                 documents: documents.collect(),
                 expansions: Vec::new(),
             };
-            matches!(engine::invoke(request::Kind::MatchRow(request)), reply::Kind::Value(found) if found.kind == Some(value::Kind::Boolean(true)))
+            match engine::invoke(request::Kind::MatchRow(request)) {
+                reply::Kind::Value(found) => found.kind.map(|kind| kind == value::Kind::Boolean(true)),
+                other => panic!("{other:?} for {condition:?}"),
+            }
         };
-        let expected = Condition::Call(call.clone()).answer(&rows);
-        assert!(
-            rows.iter().filter(passes).map(|row| row.id).eq(expected.iter().map(|row| row.0)),
-            "{call:?}"
-        );
+        assert_eq!(rows.iter().map(truth).collect::<Vec<_>>(), condition.truth(&rows), "{condition:?}");
     }
 }

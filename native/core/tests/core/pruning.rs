@@ -5,6 +5,7 @@ use lancet_core::proto::search::Kind;
 use lancet_core::proto::{Search, TableRef};
 use rand::prelude::*;
 
+use crate::histories::{USUAL, plain};
 use crate::model::{Call, Condition};
 use crate::table::{Row, Table, search};
 
@@ -28,7 +29,8 @@ fn pruned_answers_are_those_of_the_model() {
     table.append(&rows[18_000..]);
     table.delete("id % 11 = 0");
     rows.retain(|row| row.id % 11 != 0);
-    let open = TableSearch::open(TableRef { uri: table.uri.clone(), ..TableRef::default() }, "body").unwrap();
+    let open =
+        TableSearch::open(TableRef { uri: table.uri.clone(), ..TableRef::default() }, &["body"]).unwrap();
     for round in 0..18 {
         let (all, slop) = [(false, None), (true, None), (true, Some(1))][round % 3];
         let text = format!("{} w{}", text(rng, if all { 1 } else { 4 }), [2, 9, 120][round / 3 % 3]);
@@ -36,8 +38,7 @@ fn pruned_answers_are_those_of_the_model() {
             Some(slop) => Search { slop: slop as i64, ..search(Kind::Phrase, &[], &text, "") },
             None => search(Kind::Match, &[], &text, if all { "operator=AND" } else { "" }),
         };
-        let call =
-            Call { columns: vec!["body"], text, slop, all, fuzziness: 0, prefix: 0, cap: None, boost: 1.0 };
+        let call = Call { slop, all, ..plain(text, USUAL) };
         let mut expected = Condition::Call(call.clone()).answer(&rows);
         assert_eq!(open.count(asked.clone()).unwrap(), expected.len() as u64, "{call:?}");
         expected.sort_by(|one, other| (other.1 as f32).total_cmp(&(one.1 as f32)).then(one.0.cmp(&other.0)));
@@ -72,7 +73,8 @@ fn intersections_of_common_and_rare_words_are_counted_exactly() {
 
 fn check_intersections<'a>(table: &Table, live: impl Iterator<Item = &'a Row>) {
     let texts: Vec<Vec<_>> = live.map(|row| row.body.as_ref().unwrap().split(' ').collect()).collect();
-    let open = TableSearch::open(TableRef { uri: table.uri.clone(), ..TableRef::default() }, "body").unwrap();
+    let open =
+        TableSearch::open(TableRef { uri: table.uri.clone(), ..TableRef::default() }, &["body"]).unwrap();
     let rare = (40..52).map(|rank| format!("w{rank} w{}", rank + 1));
     let mixed = ["w1", "w1 w2", "w1 w1", "w1 w2 w3 w4", "w1 w60", "w2 w45 w47", "w1 absent", "w300 w41"];
     let mut found = 0;

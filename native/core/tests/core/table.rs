@@ -64,9 +64,15 @@ pub fn path(name: &str) -> Option<proto::ColumnPath> {
 pub fn search(kind: proto::search::Kind, columns: &[&str], text: &str, options: &str) -> Search {
     let columns = columns
         .iter()
-        .map(|name| proto::SearchColumn { path: path(name), analyser: String::new() })
+        .map(|name| proto::SearchColumn { path: path(name), analyser: String::new(), name: name.to_string() })
         .collect();
-    Search { kind: kind.into(), columns, query: Some(text.into()), options: options.to_string(), slop: 0 }
+    Search {
+        kind: kind.into(),
+        columns,
+        query: Some(text.into()),
+        options: options.to_string(),
+        ..Search::default()
+    }
 }
 
 #[derive(Clone)]

@@ -40,6 +40,14 @@ impl Top {
         }
     }
 
+    /// Offers ascending rows of one score, and settles. Returns how many it looked at.
+    pub fn offer_tied(&mut self, score: f32, addresses: impl Iterator<Item = u64>) -> usize {
+        let rivals = if self.keep_tie { usize::MAX } else { self.k };
+        let count = addresses.take(rivals).inspect(|address| self.offer_and_trim(score, *address)).count();
+        self.settle();
+        count
+    }
+
     /// For a long run of offers with no other occasion to settle.
     #[inline]
     pub fn offer_and_trim(&mut self, score: f32, address: u64) {

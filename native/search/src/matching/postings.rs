@@ -1,7 +1,7 @@
 //! The rows of a fragment that match a query, from its postings.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use fixedbitset::FixedBitSet;
 
@@ -10,15 +10,19 @@ use crate::{Phrase, Query, Term};
 
 /// Row sets have a bit for every row of the fragment.
 ///
-/// Where a field has no positions, only its text can tell a phrase. Before each question, the caller
-/// then reads the rows that [`Self::unchecked`] names, and gives [`Self::record`] the outcome.
+/// Only the text can tell a phrase where a field has no positions, and NULL from a text without tokens.
+/// Before each question, the caller reads the rows that [`Self::unchecked`] names, and gives
+/// [`Self::record`] the outcome.
 pub struct Matcher {
     fields: Vec<Words>,
-    /// What the text has told of phrases.
+    /// What the text has told of phrases, and of each field's rows without tokens.
     phrases: HashMap<Phrase, Checked>,
+    texts: HashMap<usize, Checked>,
+    /// For a term of a phrase that has several words here, their postings as one.
+    unions: OnceLock<HashMap<Term, OnceLock<Arc<Postings>>>>,
 }
 
-/// The rows that were checked for a phrase, and those of them that have it. Both ascend.
+/// The rows that were checked for a leaf, and those of them that match it. Both ascend.
 #[derive(Default)]
 struct Checked {
     rows: Vec<u32>,
@@ -27,7 +31,7 @@ struct Checked {
 
 impl Matcher {
     pub fn new(fields: Vec<Words>) -> Self {
-        Self { fields, phrases: HashMap::new() }
+        Self { fields, phrases: HashMap::new(), texts: HashMap::new(), unions: OnceLock::new() }
     }
 
     /// Of its lists of words, without their postings.
@@ -63,32 +67,72 @@ impl Matcher {
         }
     }
 
-    /// Adds to `found` every row of `within` that matches, and maybe other rows that do.
+    fn add_term(&self, term: Term, found: &mut FixedBitSet) {
+        self.words(term).iter().for_each(|word| word.postings.add_to(found))
+    }
+
+    /// Adds to `found` every row of `within` that matches, and maybe rows outside it.
     fn add(&self, query: &Query, within: &FixedBitSet, found: &mut FixedBitSet) {
         match query {
-            Query::Term(term) => self.words(*term).iter().for_each(|word| word.postings.add_to(found)),
+            Query::Term(term) => self.add_term(*term, found),
+            Query::Blend(blend) => blend.terms.iter().for_each(|term| self.add_term(*term, found)),
+            Query::Wildcard(term) => {
+                let wildcards = &self.fields[term.field].wildcards;
+                if let Ok(at) = wildcards.binary_search_by_key(&term.pattern, |(pattern, _)| *pattern) {
+                    found.union_with(&wildcards[at].1);
+                }
+            }
             Query::Phrase(phrase) => {
                 found.extend(self.with_phrase(phrase, within).into_iter().map(|row| row as usize))
+            }
+            Query::HasText(field) => {
+                found.union_with(self.fields[*field].lengths.with_tokens());
+                found
+                    .extend(self.texts.get(field).iter().flat_map(|own| &own.found).map(|row| *row as usize));
             }
             Query::All(parts) if parts.is_empty() => {}
             Query::All(parts) => match query.conjunction().and_then(|terms| self.lists(terms.into_iter())) {
                 Some(lists) => each_with_all(lists, within, |row| found.insert(row as usize)),
-                None => found.union_with(&self.with_all(parts, within)),
+                None => found.union_with(&self.with_all(parts.iter(), within)),
             },
-            Query::Any(parts) | Query::Best(parts) => {
-                parts.iter().for_each(|part| self.add(part, within, found))
+            Query::AtLeast(needed, parts) => found.union_with(&self.with_at_least(*needed, parts, within)),
+            Query::Not(query) => {
+                let mut others = self.rows(query, within);
+                others.symmetric_difference_with(within);
+                found.union_with(&others);
             }
-            Query::Boost(_, query) => self.add(query, within, found),
+            Query::Any(_) | Query::Best(_) | Query::Boost(..) | Query::Tuned(..) => {
+                query.parts().iter().for_each(|part| self.add(part, within, found))
+            }
         }
     }
 
-    fn with_all(&self, parts: &[Query], within: &FixedBitSet) -> FixedBitSet {
+    /// The parts with phrases come last, when the fewest rows are left.
+    fn with_all<'q>(&self, parts: impl Iterator<Item = &'q Query>, within: &FixedBitSet) -> FixedBitSet {
+        fn has_phrase(query: &Query) -> bool {
+            matches!(query, Query::Phrase(_)) || query.parts().iter().any(has_phrase)
+        }
+        let (last, first): (Vec<_>, Vec<_>) = parts.partition(|part| has_phrase(part));
         let mut rows = within.clone();
         let mut with_part = FixedBitSet::with_capacity(within.len());
-        for part in parts {
+        for part in first.into_iter().chain(last) {
             with_part.clear();
             self.add(part, &rows, &mut with_part);
             rows.intersect_with(&with_part);
+        }
+        rows
+    }
+
+    fn with_at_least(&self, needed: usize, parts: &[Query], within: &FixedBitSet) -> FixedBitSet {
+        if needed == 0 {
+            return within.clone();
+        }
+        let (mut counts, mut rows) = (vec![0_u32; within.len()], FixedBitSet::with_capacity(within.len()));
+        for part in parts {
+            for row in self.rows(part, within).ones() {
+                counts[row] += 1;
+                rows.set(row, counts[row] as usize >= needed);
+            }
         }
         rows
     }
@@ -107,38 +151,78 @@ impl Matcher {
         }
     }
 
-    /// The rows of `within` that have all of a phrase's terms and were not checked yet, ascending.
-    fn open_rows(&self, phrase: &Phrase, within: &FixedBitSet) -> Vec<u32> {
-        let mut rows = Vec::new();
-        each_with_all(self.lists(phrase.terms()).unwrap_or_default(), within, |row| rows.push(row));
-        if let Some(checked) = self.phrases.get(phrase) {
-            let mut known = checked.rows.iter().peekable();
-            rows.retain(|row| {
-                while known.next_if(|known| *known < row).is_some() {}
-                known.peek() != Some(&row)
+    /// The postings of a term of a phrase.
+    fn placed(&self, term: Term) -> Option<&Postings> {
+        self.only_word(term).or_else(|| {
+            let unions = self.unions.get_or_init(|| {
+                let terms = self.fields.iter().enumerate().flat_map(|(field, words)| {
+                    (0..words.by_pattern.len()).map(move |pattern| Term { field, pattern })
+                });
+                terms.filter(|term| self.words(*term).len() > 1).map(|term| (term, OnceLock::new())).collect()
             });
+            let union = || Postings::union(self.words(term), &self.fields[term.field].lengths);
+            Some(unions.get(&term)?.get_or_init(union))
+        })
+    }
+
+    /// The rows of `within` that have all of a phrase's terms, ascending.
+    fn with_terms(&self, phrase: &Phrase, within: &FixedBitSet) -> Vec<u32> {
+        let mut rows = Vec::new();
+        match self.lists(phrase.terms()) {
+            Some(lists) => each_with_all(lists, within, |row| rows.push(row)),
+            None => {
+                let terms: Vec<_> = phrase.terms().map(Query::Term).collect();
+                rows.extend(self.with_all(terms.iter(), within).ones().map(|row| row as u32));
+            }
         }
         rows
     }
 
-    /// The phrases of `query` that only the text can tell in `within`, each with the rows to read.
-    pub fn unchecked<'q>(&self, query: &'q Query, within: &FixedBitSet) -> Vec<(&'q Phrase, Vec<u32>)> {
-        let mut unchecked = Vec::new();
-        if self.fields.iter().all(|field| field.has_positions) {
-            return unchecked;
-        }
-        for phrase in query.phrases() {
-            if !self.fields[phrase.field].has_positions {
-                unchecked.push((phrase, self.open_rows(phrase, within)));
-            }
-        }
-        unchecked.retain(|(_, rows)| !rows.is_empty());
-        unchecked
+    pub(crate) fn is_told_by_text(&self, phrase: &Phrase) -> bool {
+        phrase.needs_text || !self.fields[phrase.field].has_positions
     }
 
-    /// Notes that of `rows`, those in `found` have the phrase. Both ascend.
-    pub fn record(&mut self, phrase: &Phrase, rows: Vec<u32>, found: Vec<u32>) {
-        let checked = self.phrases.entry(phrase.clone()).or_default();
+    fn needs_text(&self, query: &Query) -> bool {
+        match query {
+            Query::Phrase(phrase) => self.is_told_by_text(phrase),
+            Query::HasText(_) => true,
+            _ => query.parts().iter().any(|part| self.needs_text(part)),
+        }
+    }
+
+    /// The leaves of `query` that only the text can tell in `within`, each with the rows to read.
+    /// It leaves out the rows that a needed part beside the leaf rules out.
+    pub fn unchecked<'q>(&self, query: &'q Query, within: &FixedBitSet) -> Vec<(&'q Query, Vec<u32>)> {
+        let in_parts = |rows| query.parts().iter().flat_map(|part| self.unchecked(part, rows)).collect();
+        let (mut rows, checked) = match query {
+            _ if !self.needs_text(query) => return Vec::new(),
+            Query::Phrase(phrase) => (self.with_terms(phrase, within), self.phrases.get(phrase)),
+            Query::HasText(field) => {
+                let mut rows = within.clone();
+                rows.difference_with(self.fields[*field].lengths.with_tokens());
+                (rows.ones().map(|row| row as u32).collect(), self.texts.get(field))
+            }
+            Query::All(parts) => {
+                let narrows = |part: &&Query| !matches!(part, Query::Not(_)) && !self.needs_text(part);
+                return in_parts(&self.with_all(parts.iter().filter(narrows), within));
+            }
+            _ => return in_parts(within),
+        };
+        let mut known = checked.iter().flat_map(|checked| &checked.rows).peekable();
+        rows.retain(|row| {
+            while known.next_if(|known| *known < row).is_some() {}
+            known.peek() != Some(&row)
+        });
+        if rows.is_empty() { Vec::new() } else { vec![(query, rows)] }
+    }
+
+    /// Notes that of `rows`, those in `found` match the leaf. Both ascend.
+    pub fn record(&mut self, leaf: &Query, rows: Vec<u32>, found: Vec<u32>) {
+        let checked = match leaf {
+            Query::Phrase(phrase) => self.phrases.entry(phrase.clone()).or_default(),
+            Query::HasText(field) => self.texts.entry(*field).or_default(),
+            _ => return,
+        };
         merge(&mut checked.rows, rows);
         merge(&mut checked.found, found);
     }
@@ -146,28 +230,40 @@ impl Matcher {
     /// Frees what is known of phrases, between queries that share none.
     pub fn forget_phrases(&mut self) {
         self.phrases.clear();
+        self.unions.take();
     }
 
     /// The rows of `within` that have the phrase, ascending.
-    pub(crate) fn with_phrase(&self, phrase: &Phrase, within: &FixedBitSet) -> Vec<u32> {
+    fn with_phrase(&self, phrase: &Phrase, within: &FixedBitSet) -> Vec<u32> {
         if let Some(mut cursor) = self.phrase_cursor(phrase) {
-            let mut rows = self.open_rows(phrase, within);
+            let mut rows = self.with_terms(phrase, within);
             rows.retain(|row| cursor.has(*row));
             return rows;
         }
-        debug_assert!(self.open_rows(phrase, within).is_empty(), "a phrase was not checked in the text");
         self.found_in_text(phrase).iter().copied().filter(|row| within.contains(*row as usize)).collect()
     }
 
     /// Ascending.
-    pub(crate) fn found_in_text(&self, phrase: &Phrase) -> &[u32] {
+    fn found_in_text(&self, phrase: &Phrase) -> &[u32] {
         self.phrases.get(phrase).map_or(&[], |checked| &checked.found)
     }
 
-    /// `None` if the field has no positions.
+    /// Tells which of ascending rows have the phrase.
+    pub(crate) fn phrase_test<'a>(&'a self, phrase: &Phrase) -> impl FnMut(u32) -> bool + use<'a> {
+        let mut cursor = self.phrase_cursor(phrase);
+        let found = if cursor.is_none() { self.found_in_text(phrase) } else { &[] };
+        move |row| match &mut cursor {
+            Some(cursor) => cursor.has(row),
+            None => found.binary_search(&row).is_ok(),
+        }
+    }
+
+    /// `None` if only the text can tell.
     pub(crate) fn phrase_cursor(&self, phrase: &Phrase) -> Option<PhraseCursor<'_>> {
-        let lists = self.lists(phrase.terms()).filter(|_| self.fields[phrase.field].has_positions)?;
-        Some(PhraseCursor::new(phrase.terms.iter().map(|(position, _)| *position).zip(lists), phrase.slop))
+        if self.is_told_by_text(phrase) {
+            return None;
+        }
+        Some(PhraseCursor::new(phrase, phrase.terms().map(|term| self.placed(term)).collect::<Option<_>>()?))
     }
 }
 

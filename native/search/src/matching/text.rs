@@ -1,10 +1,12 @@
 //! Whether one row matches a query, from its text.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::BitOr;
 
 use crate::interrupt::checkpoint;
+use crate::phrase::Proximity;
 use crate::spelling::Initials;
-use crate::{Pattern, Query, Term, Token, Weights, phrase};
+use crate::{Order, Pattern, Query, Term, Token, Weights, phrase};
 
 const FEW_TERMS: usize = 64;
 
@@ -24,7 +26,8 @@ struct Row {
 
 #[derive(Default)]
 struct Field {
-    is_read: bool,
+    /// Absent until it is read.
+    has_text: Option<bool>,
     terms: Vec<Sought>,
 }
 
@@ -58,42 +61,47 @@ impl TextMatcher {
     /// A token that starts otherwise cannot change whether a row matches.
     pub fn initials(&self, field: usize) -> Initials {
         let terms = self.row.fields.get(field).into_iter().flat_map(|field| &field.terms);
-        let of = |Sought { pattern, .. }: &Sought| match pattern.text.bytes().next() {
-            Some(first) if pattern.distance == 0 || pattern.prefix > 0 => Initials::of(first),
-            _ => Initials::ALL,
+        let of = |Sought { pattern, .. }: &Sought| {
+            let forms = pattern.forms().map(|form| match form.bytes().next() {
+                Some(first) if pattern.is_listed() || pattern.prefix > 0 => Initials::of(first),
+                _ => Initials::ALL,
+            });
+            forms.fold(Initials::NONE, BitOr::bitor)
         };
-        terms.map(of).fold(Initials::NONE, |all, own| all | own)
+        terms.map(of).fold(Initials::NONE, BitOr::bitor)
     }
 
-    /// `read` visits the row's tokens in a field. It is called only for the fields that decide.
-    pub fn matches(&mut self, mut read: impl FnMut(usize, &mut dyn FnMut(Token))) -> bool {
-        self.row.fields.iter_mut().for_each(|field| field.is_read = false);
+    /// `read` visits the row's tokens in a field, and is false for NULL. It is called only for the
+    /// fields that decide.
+    pub fn matches(&mut self, mut read: impl FnMut(usize, &mut dyn FnMut(Token)) -> bool) -> bool {
+        self.row.fields.iter_mut().for_each(|field| field.has_text = None);
         self.row.satisfies(&self.query, &mut 0, &mut read)
     }
 }
 
 impl Row {
-    fn read(&mut self, number: usize, read: &mut impl FnMut(usize, &mut dyn FnMut(Token))) {
-        let Field { is_read, terms } = &mut self.fields[number];
-        if std::mem::replace(is_read, true) {
-            return;
-        }
-        terms.iter_mut().for_each(|term| term.positions.clear());
-        // For a few exact terms, the tokenizer's own checks come often enough.
-        let is_costly = terms.len() > FEW_TERMS || terms.iter().any(|term| term.pattern.distance > 0);
-        read(number, &mut |token| {
-            if is_costly {
-                checkpoint();
-            }
-            for Sought { pattern, kept, positions } in terms.iter_mut() {
-                if (pattern.needs_positions || positions.is_empty())
-                    && pattern.edits(token.text).is_some()
-                    && kept.as_ref().is_none_or(|kept| kept.contains(token.text))
-                {
-                    positions.push(token.position);
+    /// False for NULL.
+    fn read(&mut self, number: usize, read: &mut impl FnMut(usize, &mut dyn FnMut(Token)) -> bool) -> bool {
+        self.fields.resize_with(self.fields.len().max(number + 1), Field::default);
+        let Field { has_text, terms } = &mut self.fields[number];
+        *has_text.get_or_insert_with(|| {
+            terms.iter_mut().for_each(|term| term.positions.clear());
+            // For a few exact terms, the tokenizer's own checks come often enough.
+            let is_costly = terms.len() > FEW_TERMS || terms.iter().any(|term| !term.pattern.is_listed());
+            read(number, &mut |token| {
+                if is_costly {
+                    checkpoint();
                 }
-            }
-        });
+                for Sought { pattern, kept, positions } in terms.iter_mut() {
+                    if (pattern.needs_positions || positions.is_empty())
+                        && pattern.accepts(&token)
+                        && kept.as_ref().is_none_or(|kept| kept.contains(token.text))
+                    {
+                        positions.push(token.position);
+                    }
+                }
+            })
+        })
     }
 
     /// `passed` counts the terms to the left of `query`, and then its own too.
@@ -101,44 +109,61 @@ impl Row {
         &mut self,
         query: &Query,
         passed: &mut usize,
-        read: &mut impl FnMut(usize, &mut dyn FnMut(Token)),
+        read: &mut impl FnMut(usize, &mut dyn FnMut(Token)) -> bool,
     ) -> bool {
         let first = *passed;
-        match query {
-            Query::Term(term) => {
+        let mut has_any = |terms: &[Term]| {
+            *passed += terms.len();
+            terms.iter().zip(first..).any(|(term, number)| {
                 self.read(term.field, read);
-                *passed += 1;
-                !self.fields[term.field].terms[self.places[first]].positions.is_empty()
-            }
+                !self.fields[term.field].terms[self.places[number]].positions.is_empty()
+            })
+        };
+        match query {
+            Query::Term(term) | Query::Wildcard(term) => has_any(&[*term]),
+            Query::Blend(blend) => has_any(&blend.terms),
+            Query::HasText(field) => self.read(*field, read),
             Query::Phrase(phrase) => {
                 self.read(phrase.field, read);
                 *passed += phrase.terms.len();
                 let sought = &self.fields[phrase.field].terms;
-                let terms = phrase.terms.iter().zip(&self.places[first..]);
-                let terms =
-                    terms.map(|((position, _), place)| (*position, sought[*place].positions.iter().copied()));
-                phrase::occurs(terms, phrase.slop, &mut self.scratch)
+                let found = self.places[first..*passed].iter();
+                let found = found.map(|place| sought[*place].positions.iter().copied());
+                match phrase.order {
+                    Order::Kept(slop) => {
+                        let offsets = phrase.terms.iter().map(|(offset, _)| *offset);
+                        phrase::occurs(offsets.zip(found), slop, &mut self.scratch)
+                    }
+                    Order::Free(_) if found.clone().any(|own| own.len() == 0) => false,
+                    Order::Free(slop) => {
+                        let mut near = Proximity::new(phrase);
+                        near.load(found);
+                        near.find(Proximity::START, slop)
+                    }
+                }
             }
-            Query::All(parts) => !parts.is_empty() && !self.some_part_is(false, parts, passed, read),
-            Query::Any(parts) | Query::Best(parts) => self.some_part_is(true, parts, passed, read),
-            Query::Boost(_, query) => self.satisfies(query, passed, read),
+            Query::All(parts) => self.has_parts(parts.len().max(1), parts, passed, read),
+            Query::Any(parts) | Query::Best(parts) => self.has_parts(1, parts, passed, read),
+            Query::AtLeast(needed, parts) => self.has_parts(*needed, parts, passed, read),
+            Query::Not(query) => !self.satisfies(query, passed, read),
+            Query::Boost(_, query) | Query::Tuned(_, query) => self.satisfies(query, passed, read),
         }
     }
 
-    fn some_part_is(
+    fn has_parts(
         &mut self,
-        wanted: bool,
+        mut needed: usize,
         parts: &[Query],
         passed: &mut usize,
-        read: &mut impl FnMut(usize, &mut dyn FnMut(Token)),
+        read: &mut impl FnMut(usize, &mut dyn FnMut(Token)) -> bool,
     ) -> bool {
-        let mut parts = parts.iter();
-        let found = parts.any(|part| self.satisfies(part, passed, read) == wanted);
-        for skipped in parts {
-            skipped.each_leaf(&mut |leaf| {
-                *passed += if let Query::Phrase(phrase) = leaf { phrase.terms.len() } else { 1 }
-            });
+        for (number, part) in parts.iter().enumerate() {
+            if needed == 0 || needed > parts.len() - number {
+                part.each_term(&mut |_| *passed += 1);
+            } else {
+                needed -= usize::from(self.satisfies(part, passed, read));
+            }
         }
-        found
+        needed == 0
     }
 }

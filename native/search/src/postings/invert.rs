@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use hashbrown::HashMap;
 
 use super::{Builder, Lengths, Word, Words};
@@ -37,6 +38,17 @@ impl Chunk {
         &self.rows
     }
 
+    /// Adds to `rows` those that have one of `words`.
+    fn mark(&self, words: &FixedBitSet, rows: &mut FixedBitSet) {
+        let mut rest = if words.is_clear() { &[] } else { &self.words[..] };
+        for (row, length) in &self.rows {
+            let own = rest.split_off(..*length as usize).unwrap_or_default();
+            if own.iter().any(|word| words.contains(*word as usize)) {
+                rows.grow_and_insert(*row as usize);
+            }
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         72 * self.vocabulary.len() + 8 * (self.rows.len() + self.words.capacity())
     }
@@ -48,12 +60,16 @@ pub struct Inverter<'a> {
     with_positions: bool,
     numbers: HashMap<Arc<str>, usize>,
     postings: Vec<Builder>,
+    /// The number of each wildcard, and its rows.
+    wildcards: Vec<(usize, FixedBitSet)>,
 }
 
 impl<'a> Inverter<'a> {
     pub fn new(patterns: &'a [Pattern]) -> Self {
         let with_positions = patterns.iter().any(|pattern| pattern.needs_positions);
-        Self { patterns, with_positions, numbers: HashMap::new(), postings: Vec::new() }
+        let wildcards = (0..patterns.len()).filter(|number| patterns[*number].is_wildcard());
+        let wildcards = wildcards.map(|number| (number, FixedBitSet::new())).collect();
+        Self { patterns, with_positions, numbers: HashMap::new(), postings: Vec::new(), wildcards }
     }
 
     /// Returns the bytes that it holds now.
@@ -68,13 +84,12 @@ impl<'a> Inverter<'a> {
             }) as u32;
         };
         let lexicon = Lexicon::new(chunk.vocabulary.keys().map(AsRef::as_ref), self.patterns);
-        for pattern in self.patterns {
-            match pattern.distance {
-                0 => chunk.vocabulary.get_key_value(pattern.text.as_str()).into_iter().for_each(&mut want),
-                _ => (lexicon.near(pattern).into_iter())
-                    .filter_map(|(_, word)| chunk.vocabulary.get_key_value(word))
-                    .for_each(&mut want),
-            }
+        let words = |pattern| {
+            lexicon.near(pattern).into_iter().filter_map(|(_, word)| chunk.vocabulary.get_key_value(word))
+        };
+        self.patterns.iter().filter(|pattern| !pattern.is_wildcard()).flat_map(words).for_each(&mut want);
+        for (number, rows) in &mut self.wildcards {
+            chunk.mark(&words(&self.patterns[*number]).map(|(_, id)| *id as usize).collect(), rows);
         }
         let mut rows = chunk.rows.iter();
         let (mut row, mut row_end) = (0, 0);
@@ -88,7 +103,11 @@ impl<'a> Inverter<'a> {
             self.postings[wanted[*id as usize] as usize]
                 .push_occurrence(row, self.with_positions.then(|| chunk.positions[index]));
         }
-        self.postings.iter().map(Builder::bytes).sum()
+        self.postings.iter().map(Builder::bytes).sum::<usize>() + self.wildcard_bytes()
+    }
+
+    fn wildcard_bytes(&self) -> usize {
+        self.wildcards.iter().map(|(_, rows)| rows.len() / 8).sum()
     }
 
     /// `reserve` is told the bytes of the result as they grow, and may refuse them.
@@ -97,9 +116,10 @@ impl<'a> Inverter<'a> {
         lengths: Arc<Lengths>,
         mut reserve: impl FnMut(usize) -> Result<(), E>,
     ) -> Result<Words, E> {
+        let mut bytes = self.wildcard_bytes() + lengths.bytes();
         let postings: Vec<_> =
             self.postings.into_iter().map(|mut postings| postings.finish(&lengths)).collect();
-        let mut bytes = postings.iter().map(|own| own.bytes()).sum::<usize>() + lengths.bytes();
+        bytes += postings.iter().map(|own| own.bytes()).sum::<usize>();
         let word = |(edits, text): (u8, &str)| {
             let (text, number) = self.numbers.get_key_value(text)?;
             Some(Word { text: text.clone(), edits, postings: postings[*number].clone() })
@@ -107,14 +127,14 @@ impl<'a> Inverter<'a> {
         let lexicon = Lexicon::new(self.numbers.keys().map(AsRef::as_ref), self.patterns);
         let mut by_pattern = Vec::with_capacity(self.patterns.len());
         for pattern in self.patterns {
-            let words: Vec<_> = match pattern.distance {
-                0 => word((0, &pattern.text)).into_iter().collect(),
-                _ => lexicon.near(pattern).into_iter().filter_map(word).collect(),
-            };
+            let words = if pattern.is_wildcard() { Vec::new() } else { lexicon.near(pattern) };
+            let mut words: Vec<_> = words.into_iter().filter_map(word).collect();
+            words.shrink_to_fit();
             bytes += size_of::<Vec<Word>>() + size_of::<Word>() * words.capacity();
             reserve(bytes)?;
             by_pattern.push(words);
         }
-        reserve(bytes).map(|()| Words { by_pattern, lengths, has_positions: true })
+        let wildcards = self.wildcards.into_iter().map(|(number, rows)| (number, Arc::new(rows))).collect();
+        reserve(bytes).map(|()| Words { by_pattern, wildcards, lengths, has_positions: true })
     }
 }

@@ -1,6 +1,9 @@
 //! The number of tokens in each of a run of rows. Deleted rows may be among them.
 
 use std::ops::Range;
+use std::sync::OnceLock;
+
+use fixedbitset::FixedBitSet;
 
 /// Stands for a length that is in the table of long rows.
 const LONG: u16 = u16::MAX;
@@ -16,6 +19,7 @@ pub struct Lengths {
     pub tokens: u64,
     /// What the impacts of these rows' postings assume. The nearer to the table's, the tighter their bounds.
     pub average: f64,
+    with_tokens: OnceLock<FixedBitSet>,
 }
 
 impl Lengths {
@@ -32,6 +36,7 @@ impl Lengths {
             documents,
             tokens,
             average: tokens.max(1) as f64 / documents.max(1) as f64,
+            with_tokens: OnceLock::new(),
         }
     }
 
@@ -65,12 +70,23 @@ impl Lengths {
         }
     }
 
+    /// The rows that have tokens.
+    pub fn with_tokens(&self) -> &FixedBitSet {
+        self.with_tokens.get_or_init(|| {
+            let mut rows = FixedBitSet::with_capacity(self.rows().end as usize);
+            rows.extend(
+                (self.start as usize..).zip(&self.values).filter(|(_, own)| **own > 0).map(|own| own.0),
+            );
+            rows
+        })
+    }
+
     pub fn rows(&self) -> Range<u32> {
         self.start..self.start + self.values.len() as u32
     }
 
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + 2 * self.values.len() + 8 * self.long.len()
+        size_of::<Self>() + 2 * self.values.len() + 8 * self.long.len() + self.rows().end as usize / 8
     }
 }
 

@@ -20,10 +20,12 @@ pub(crate) use self::impacts::Impacts;
 pub use self::invert::{Chunk, Inverter};
 pub use self::lengths::Lengths;
 pub(crate) use self::phrase::PhraseCursor;
+use crate::Bm25;
 use crate::packing::{BLOCK, Packed, Values};
 
-pub(crate) const K1: f64 = 1.2;
-pub(crate) const B: f64 = 0.75;
+/// What impacts assume.
+pub(crate) const K1: f64 = Bm25::DEFAULT.k1;
+pub(crate) const B: f64 = Bm25::DEFAULT.b;
 const MAX_IMPACT: f32 = u8::MAX as f32;
 
 /// A word in at least one row of this many gets a bitset, once decoding it has cost as much as making one.
@@ -38,15 +40,9 @@ pub fn estimated_bytes(documents: u64, fragments: u64, with_positions: bool) -> 
     (4 + 2 * u64::from(with_positions)) * documents + 5 * plain + documents.min(fragments) * WORD_BYTES as u64
 }
 
-/// BM25's factor for a term's frequency in a row, without `k1 + 1`. It is below one.
-pub(crate) fn saturation(frequency: u32, length: u32, average_length: f64) -> f64 {
-    let frequency = f64::from(frequency);
-    frequency / (frequency + K1 * (1.0 - B + B * f64::from(length) / average_length))
-}
-
-/// The most that a saturation becomes if the average length grows by `ratio`.
+/// The most that a saturation becomes if what its denominator adds to the frequency shrinks by `ratio`.
 pub(crate) fn stretched(saturation: f32, ratio: f32) -> f32 {
-    let ratio = ratio.max(1.0);
+    let ratio = ratio.clamp(1.0, 1e20);
     saturation * ratio / (1.0 + saturation * (ratio - 1.0))
 }
 
@@ -228,6 +224,20 @@ impl Postings {
         }
     }
 
+    /// Those of several words as one, with their positions.
+    pub(crate) fn union(words: &[Word], lengths: &Lengths) -> Arc<Self> {
+        let mut rows = FixedBitSet::with_capacity(lengths.rows().end as usize);
+        words.iter().for_each(|word| word.postings.insert_into(&mut rows));
+        let mut cursors: Vec<_> = words.iter().map(|word| Cursor::new(&word.postings)).collect();
+        let (mut builder, mut found) = (Builder::default(), Vec::new());
+        for row in rows.ones().map(|row| row as u32) {
+            cursors.iter_mut().for_each(|cursor| found.extend(phrase::positions(cursor.gaps(row))));
+            found.sort_unstable();
+            builder.push(row, found.len() as u32, Some(found.drain(..)));
+        }
+        builder.finish(lengths)
+    }
+
     /// With the bitset and the impacts that it may get.
     pub fn bytes(&self) -> usize {
         let dense = self.dense.as_ref().map_or(0, |dense| size_of::<Dense>() + dense.rows / 8);
@@ -254,6 +264,8 @@ pub struct Words {
     pub lengths: Arc<Lengths>,
     /// For each of the field's patterns, the words that occur.
     pub by_pattern: Vec<Vec<Word>>,
+    /// The wildcards that occur, by ascending pattern, each with its rows.
+    pub wildcards: Vec<(usize, Arc<FixedBitSet>)>,
     pub has_positions: bool,
 }
 

@@ -1,13 +1,14 @@
 //! Tells which of ascending rows have a phrase, by their positions.
 
 use super::{Cursor, Postings};
-use crate::phrase;
+use crate::phrase::{self, Proximity};
+use crate::{Order, Phrase};
 
 pub(crate) struct PhraseCursor<'a> {
     /// Each term's position in the query. In an exact phrase, the rarest term comes first.
     terms: Vec<(u32, Cursor<'a>)>,
-    /// Absent for an exact phrase.
-    slop: Option<u32>,
+    order: Order,
+    proximity: Proximity,
     scratch: Vec<u32>,
     /// Where the phrase may still start in the row.
     starts: Vec<i64>,
@@ -22,21 +23,30 @@ pub(crate) fn positions(gaps: &[u32]) -> impl Iterator<Item = u32> {
 }
 
 impl<'a> PhraseCursor<'a> {
-    pub fn new(terms: impl Iterator<Item = (u32, &'a Postings)>, slop: u32) -> Self {
-        let mut terms: Vec<_> = terms.collect();
-        let is_exact = slop == 0 && terms.is_sorted_by_key(|(position, _)| *position);
-        if is_exact {
-            terms.sort_by_key(|(_, postings)| postings.count);
+    /// `lists` has the postings of each of the phrase's terms.
+    pub fn new(phrase: &Phrase, lists: Vec<&'a Postings>) -> Self {
+        let mut terms: Vec<_> = phrase.terms.iter().map(|(position, _)| *position).zip(lists).collect();
+        let mut proximity = Proximity::default();
+        match phrase.order {
+            Order::Kept(0) => terms.sort_by_key(|(_, postings)| postings.count),
+            Order::Kept(_) => {}
+            Order::Free(_) => proximity = Proximity::new(phrase),
         }
         let terms = terms.into_iter().map(|(position, postings)| (position, Cursor::new(postings))).collect();
-        Self { terms, slop: (!is_exact).then_some(slop), scratch: Vec::new(), starts: Vec::new() }
+        Self { terms, order: phrase.order, proximity, scratch: Vec::new(), starts: Vec::new() }
     }
 
     #[inline]
     pub fn has(&mut self, row: u32) -> bool {
-        let Some(slop) = self.slop else { return self.has_exactly(row) };
         let terms = self.terms.iter_mut().map(|(position, cursor)| (*position, positions(cursor.gaps(row))));
-        phrase::occurs(terms, slop, &mut self.scratch)
+        match self.order {
+            Order::Kept(0) => self.has_exactly(row),
+            Order::Kept(slop) => phrase::occurs(terms, slop, &mut self.scratch),
+            Order::Free(slop) => {
+                self.proximity.load(terms.map(|(_, found)| found));
+                self.proximity.find(Proximity::START, slop)
+            }
+        }
     }
 
     /// Most rows fail at the second term, and the commonest one's positions then stay packed.

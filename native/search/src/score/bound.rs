@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::Scorer;
+use super::tree::{Tuning, WeightedTerm};
 use crate::packing::BLOCK;
-use crate::postings::{B, Cursor, Impact, Impacts, K1, Lengths, Postings, stretched};
-use crate::{Matcher, Query, Term, Weights, simd};
+use crate::postings::{B, Cursor, Impact, Impacts, K1, Lengths, Postings, Word, stretched};
+use crate::{Bm25, Matcher, Query, Weights, simd};
 
 /// Covers the rounding of a ceiling, and of the score that it is held against.
 const CEILING_MARGIN: f64 = 1.0001;
@@ -21,9 +22,10 @@ pub(super) struct Part<'a> {
     pub postings: &'a Postings,
     lengths: &'a Lengths,
     pub weight: f32,
-    /// What a token of a row adds to the denominator of its saturation.
+    /// What the denominator of its saturation adds to the frequency, for any row and for each token.
+    base: f32,
     per_token: f32,
-    /// The table's average length over the one that the impacts assume: its postings', or else its blocks'.
+    /// How many times more the impacts assume there: its postings', or else its blocks'.
     stretch: f32,
     impacts: Option<&'a Impacts>,
 }
@@ -38,26 +40,56 @@ pub(super) struct Candidates {
     impacts: [Impact; BLOCK],
 }
 
+impl WeightedTerm<'_> {
+    /// A part's `base` and `per_token`. They leave out the tokens of other fields, which only lower a score.
+    fn denominator(&self) -> (f64, f64) {
+        let Bm25 { k1, b } = self.tuning.bm25;
+        (k1 * (1.0 - b) / self.factor, k1 * b / self.standing.average_length)
+    }
+
+    /// A part's `stretch` for its blocks. The ratio is greatest for the shortest row or for the longest.
+    fn stretch(&self) -> f32 {
+        let ((base, per_token), assumed) = (self.denominator(), K1 * B / self.lengths.average);
+        ((K1 * (1.0 - B) + assumed) / (base + per_token)).max(assumed / per_token) as f32
+    }
+
+    /// Impacts are made once for a word, so only for the usual formula.
+    fn is_usual(&self) -> bool {
+        self.tuning.bm25 == Bm25::DEFAULT && self.factor == 1.0 && !self.shares_length
+    }
+
+    fn ceiling(&self) -> f64 {
+        let of_word = |word: &Word| {
+            self.weight(word) * f64::from(stretched(word.postings.impact.saturation(), self.stretch()))
+        };
+        CEILING_MARGIN * self.words.iter().map(of_word).fold(0.0, f64::max)
+    }
+}
+
 impl<'a> Scorer<'a> {
     /// A word that the query repeats has one part.
     pub(super) fn parts(&self) -> Vec<Part<'a>> {
         let mut parts = Vec::with_capacity(self.terms.len());
         for term in &self.terms {
-            let stretch = |average: f64| (term.average_length / average) as f32;
+            let (average, (base, per_token)) = (term.standing.average_length, term.denominator());
+            let drift = |impacts: &Impacts| (average / impacts.average) as f32;
             parts.extend(term.words.iter().map(|word| {
-                let impacts = word.postings.impacts(term.lengths, term.average_length);
-                let impacts = impacts.filter(|impacts| (stretch(impacts.average) - 1.0).abs() <= MOST_DRIFT);
+                let impacts = term.is_usual().then(|| word.postings.impacts(term.lengths, average)).flatten();
+                let impacts = impacts.filter(|impacts| (drift(impacts) - 1.0).abs() <= MOST_DRIFT);
                 Part {
-                    postings: word.postings,
+                    postings: &word.postings,
                     lengths: term.lengths,
-                    weight: word.weight as f32,
-                    per_token: (K1 * B / term.average_length) as f32,
-                    stretch: stretch(impacts.map_or(term.lengths.average, |impacts| impacts.average)),
+                    weight: term.weight(word) as f32,
+                    base: base as f32,
+                    per_token: per_token as f32,
+                    stretch: impacts.map_or_else(|| term.stretch(), drift),
                     impacts,
                 }
             }));
         }
-        let identity = |part: &Part| (std::ptr::from_ref(part.postings).addr(), part.per_token.to_bits());
+        let identity = |part: &Part| {
+            (std::ptr::from_ref(part.postings).addr(), part.base.to_bits(), part.per_token.to_bits())
+        };
         parts.sort_unstable_by_key(identity);
         parts.dedup_by(|repeat, kept| {
             let is_same = identity(repeat) == identity(kept);
@@ -114,11 +146,11 @@ impl Part<'_> {
     /// A row that lacks the word gets `without`. Inlined, it would lose its vector instructions.
     #[inline(never)]
     fn add_to(&self, sums: &mut [f32], frequencies: &[u32], lengths: &[u32], without: f32) {
-        let (weight, per_token) = (self.weight, self.per_token);
+        let Self { weight, base, per_token, .. } = *self;
         for ((sum, frequency), length) in sums.iter_mut().zip(frequencies).zip(lengths) {
             // Only signed numbers convert in one instruction, and no row has two billion tokens.
             let (frequency, length) = (*frequency as i32 as f32, *length as i32 as f32);
-            let part = weight * frequency / (frequency + (K1 * (1.0 - B)) as f32 + per_token * length);
+            let part = weight * frequency / (frequency + base + per_token * length);
             *sum += if frequency == 0.0 { without } else { part };
         }
     }
@@ -207,22 +239,23 @@ impl Candidates {
 impl Matcher {
     /// No row scores more for the query. It decodes nothing.
     pub fn ceiling(&self, query: &Query, weights: &Weights) -> f64 {
-        let of_term = |term: Term| {
-            let stretch =
-                (weights.average_length(term.field) / self.field(term.field).lengths.average) as f32;
-            let impact = self.words(term).iter().map(|word| word.postings.impact).max().unwrap_or_default();
-            weights.idf(term)
-                * (K1 + 1.0)
-                * CEILING_MARGIN
-                * f64::from(stretched(impact.saturation(), stretch))
-        };
-        let ceiling = |part: &Query| self.ceiling(part, weights);
+        self.tuned_ceiling(query, weights, Tuning::NONE)
+    }
+
+    fn tuned_ceiling(&self, query: &Query, weights: &Weights, tuning: Tuning) -> f64 {
+        let parts = query.parts().iter().map(|part| self.tuned_ceiling(part, weights, tuning.below(query)));
         match query {
-            Query::Term(term) => of_term(*term),
-            Query::Phrase(phrase) => phrase.terms().map(of_term).sum(),
-            Query::All(parts) | Query::Any(parts) => parts.iter().map(ceiling).sum(),
-            Query::Best(parts) => parts.iter().map(ceiling).fold(0.0, f64::max),
-            Query::Boost(factor, query) => factor * ceiling(query),
+            Query::Term(term) => tuning.term(*term, self, weights).ceiling(),
+            Query::Phrase(phrase) => {
+                phrase.terms().map(|term| tuning.term(term, self, weights).ceiling()).sum()
+            }
+            Query::Blend(blend) => {
+                tuning.blend(blend, self, weights).map(|term| term.words.len() as f64 * term.ceiling()).sum()
+            }
+            Query::Wildcard(_) => CEILING_MARGIN * tuning.boost,
+            Query::Not(_) => 0.0,
+            Query::Best(_) => parts.fold(0.0, f64::max),
+            _ => parts.sum(),
         }
     }
 }

@@ -2,54 +2,19 @@
 
 mod accumulate;
 mod bound;
+mod explain;
 mod lead;
 mod prune;
 mod race;
+mod tree;
 
+use fixedbitset::FixedBitSet;
+
+pub use self::explain::Reason;
+use self::tree::{Combine, Compiler, Node, Tuning, WeightedTerm};
 use crate::interrupt::checkpoint;
-use crate::postings::{K1, Lengths, Postings, saturation};
-use crate::{Matcher, Phrase, Query, Term, Weights};
-
-/// Fuzzy terms can have a million of these, so it is kept small.
-struct WeightedWord<'a> {
-    postings: &'a Postings,
-    /// Its score, for a saturation of one.
-    weight: f64,
-}
-
-struct WeightedTerm<'a> {
-    words: Vec<WeightedWord<'a>>,
-    lengths: &'a Lengths,
-    /// In the whole table.
-    average_length: f64,
-}
-
-#[derive(Clone, Copy)]
-enum Combine {
-    Sum,
-    Max,
-}
-
-/// A query with its boosts moved into the weights of its terms' words.
-enum Node<'a> {
-    /// An index into the scorer's terms.
-    Term(usize),
-    Group {
-        parts: Vec<Node<'a>>,
-        combine: Combine,
-        /// How many parts a row must match.
-        needed: usize,
-        phrase: Option<&'a Phrase>,
-    },
-}
-
-impl Node<'_> {
-    fn group(combine: Combine, needs_all: bool, parts: Vec<Self>) -> Self {
-        let needed = if needs_all { parts.len() } else { 1 };
-        let group = |parts| Self::Group { parts, combine, needed, phrase: None };
-        <[Self; 1]>::try_from(parts).map_or_else(group, |[only]| only)
-    }
-}
+use crate::postings::Word;
+use crate::{Blend, Matcher, Query, Weights};
 
 /// What the parts of one group have given each row of a batch. It is all zero between uses.
 #[derive(Default)]
@@ -84,6 +49,7 @@ impl Tally {
 /// Scores the rows of one fragment.
 pub struct Scorer<'a> {
     matcher: &'a Matcher,
+    within: &'a FixedBitSet,
     root: Node<'a>,
     terms: Vec<WeightedTerm<'a>>,
     /// One for each level of the tree that has been reached.
@@ -92,60 +58,25 @@ pub struct Scorer<'a> {
     scored: usize,
 }
 
-struct Compiler<'a, 'w> {
-    matcher: &'a Matcher,
-    weights: &'w Weights,
-    terms: Vec<WeightedTerm<'a>>,
-}
-
-impl<'a> Compiler<'a, '_> {
-    fn term(&mut self, term: Term, boost: f64) -> Node<'a> {
-        let weight = boost * self.weights.idf(term) * (K1 + 1.0);
-        let words = self.matcher.words(term).iter();
-        self.terms.push(WeightedTerm {
-            words: words
-                .map(|word| WeightedWord {
-                    postings: &word.postings,
-                    weight: weight / f64::from(1 + word.edits),
-                })
-                .collect(),
-            lengths: &self.matcher.field(term.field).lengths,
-            average_length: self.weights.average_length(term.field),
-        });
-        Node::Term(self.terms.len() - 1)
-    }
-
-    fn node(&mut self, query: &'a Query, boost: f64) -> Node<'a> {
-        let mut nodes = |parts: &'a [Query]| parts.iter().map(|part| self.node(part, boost)).collect();
-        match query {
-            Query::All(parts) => Node::group(Combine::Sum, true, nodes(parts)),
-            Query::Any(parts) => Node::group(Combine::Sum, false, nodes(parts)),
-            Query::Best(parts) => Node::group(Combine::Max, false, nodes(parts)),
-            Query::Boost(factor, query) => self.node(query, boost * factor),
-            Query::Term(term) => self.term(*term, boost),
-            Query::Phrase(phrase) => Node::Group {
-                parts: phrase.terms().map(|term| self.term(term, boost)).collect(),
-                combine: Combine::Sum,
-                needed: phrase.terms.len(),
-                phrase: Some(phrase),
-            },
-        }
-    }
-}
-
 impl<'a> Scorer<'a> {
-    /// Scores by the sum of `queries`. It is valid for the rows of which `matcher` can be asked.
-    pub fn new(matcher: &'a Matcher, queries: &[&'a Query], weights: &Weights) -> Self {
+    /// Scores the rows of `within` by the sum of `queries`. `matcher` must be ready to be asked of them.
+    pub fn new(
+        matcher: &'a Matcher,
+        queries: &[&'a Query],
+        weights: &Weights,
+        within: &'a FixedBitSet,
+    ) -> Self {
         let mut compiler = Compiler { matcher, weights, terms: Vec::new() };
-        let root =
-            Node::group(Combine::Sum, false, queries.iter().map(|query| compiler.node(query, 1.0)).collect());
-        Self { matcher, root, terms: compiler.terms, tallies: Vec::new(), scored: 0 }
+        let parts = queries.iter().map(|query| compiler.node(query, Tuning::NONE)).collect();
+        let root = Node::group(Combine::Sum, 1, parts);
+        Self { matcher, within, root, terms: compiler.terms, tallies: Vec::new(), scored: 0 }
     }
 
     /// The scores of ascending rows. A row that matches nothing scores zero.
     pub fn scores(&mut self, rows: &[u32]) -> Vec<f32> {
         self.scored += rows.len();
-        let mut batch = Batch { rows, matcher: self.matcher, terms: &self.terms, spare: &mut self.tallies };
+        let Self { matcher, within, terms, tallies, .. } = self;
+        let mut batch = Batch { rows, matcher, within, terms, spare: tallies };
         let (mut scores, mut tally) = (vec![0.0; rows.len()], batch.tally());
         batch.add(&self.root, Combine::Sum, &mut tally);
         tally.drain(|at, score, _| scores[at] = score as f32);
@@ -154,9 +85,18 @@ impl<'a> Scorer<'a> {
     }
 }
 
+fn blended_length(blend: &Blend, matcher: &Matcher, row: u32) -> f64 {
+    blend
+        .fields
+        .iter()
+        .map(|(field, factor)| factor * f64::from(matcher.field(*field).lengths.get(row)))
+        .sum()
+}
+
 struct Batch<'a> {
     rows: &'a [u32],
     matcher: &'a Matcher,
+    within: &'a FixedBitSet,
     terms: &'a [WeightedTerm<'a>],
     spare: &'a mut Vec<Tally>,
 }
@@ -175,20 +115,24 @@ impl Batch<'_> {
     fn add(&mut self, node: &Node, into: Combine, parent: &mut Tally) {
         match node {
             Node::Term(term) => self.add_term(&self.terms[*term], into, parent),
+            Node::Blend(blend, terms) => self.add_blend(blend, &self.terms[terms.clone()], into, parent),
+            Node::Flat { query, score, rows } => {
+                let found = rows.get_or_init(|| self.matcher.rows(query, self.within));
+                let own = (0..self.rows.len()).filter(|at| found.contains(self.rows[*at] as usize));
+                own.for_each(|at| parent.add(into, at, *score));
+            }
             Node::Group { parts, combine, needed, phrase } => {
                 let mut tally = self.tally();
+                if *needed == 0 {
+                    (0..self.rows.len()).for_each(|at| tally.add(*combine, at, 0.0));
+                }
                 parts.iter().for_each(|part| self.add(part, *combine, &mut tally));
-                let mut cursor = phrase.and_then(|phrase| self.matcher.phrase_cursor(phrase));
-                if cursor.is_some() {
+                if phrase.is_some() {
                     tally.touched.sort_unstable();
                 }
-                let mut has_row = |row: u32| match (&mut cursor, phrase) {
-                    (Some(cursor), _) => cursor.has(row),
-                    (None, Some(phrase)) => self.matcher.found_in_text(phrase).binary_search(&row).is_ok(),
-                    (None, None) => true,
-                };
+                let mut has_phrase = phrase.map(|phrase| self.matcher.phrase_test(phrase));
                 tally.drain(|at, score, parts| {
-                    if parts >= *needed && has_row(self.rows[at]) {
+                    if parts >= *needed && has_phrase.as_mut().is_none_or(|has| has(self.rows[at])) {
                         parent.add(into, at, score);
                     }
                 });
@@ -198,7 +142,7 @@ impl Batch<'_> {
     }
 
     fn add_term(&mut self, term: &WeightedTerm, into: Combine, parent: &mut Tally) {
-        if let [only] = &term.words[..] {
+        if let [only] = term.words {
             return self.add_word(term, only, into, parent);
         }
         let mut best = self.tally();
@@ -207,12 +151,28 @@ impl Batch<'_> {
         self.spare.push(best);
     }
 
-    fn add_word(&self, term: &WeightedTerm, word: &WeightedWord, into: Combine, parent: &mut Tally) {
+    fn add_word(&self, term: &WeightedTerm, word: &Word, into: Combine, parent: &mut Tally) {
         checkpoint();
         word.postings.each_among(self.rows, |at, frequency| {
-            let length = term.lengths.get(self.rows[at]);
-            parent.add(into, at, word.weight * saturation(frequency, length, term.average_length));
+            let frequency = term.factor * f64::from(frequency);
+            parent.add(into, at, term.score(word, frequency, term.length(self.rows[at])));
         });
+    }
+
+    fn add_blend(&mut self, blend: &Blend, terms: &[WeightedTerm], into: Combine, parent: &mut Tally) {
+        let Some(first) = terms.first() else { return };
+        let mut frequencies = self.tally();
+        checkpoint();
+        for (term, word) in terms.iter().flat_map(|term| term.words.iter().map(move |word| (term, word))) {
+            word.postings.each_among(self.rows, |at, frequency| {
+                frequencies.add(Combine::Sum, at, term.factor * f64::from(frequency))
+            });
+        }
+        frequencies.drain(|at, frequency, _| {
+            let length = blended_length(blend, self.matcher, self.rows[at]);
+            parent.add(into, at, first.score(&first.words[0], frequency, length));
+        });
+        self.spare.push(frequencies);
     }
 }
 
@@ -232,11 +192,15 @@ mod tests {
             let case = Case::random(rng, &corpus, 3);
             let mut matcher = case.matcher(round % 2 == 0);
             case.check_phrases(&mut matcher, &all);
-            let mut scorer = Scorer::new(&matcher, &[&case.query], &case.weights);
+            let mut scorer = Scorer::new(&matcher, &[&case.query], &case.weights, &all);
             let whole = scorer.scores(&rows);
             for (row, score) in rows.iter().zip(&whole) {
                 let expected = case.score(*row).unwrap_or(0.0);
                 assert!((f64::from(*score) - expected).abs() <= 1e-6 * expected, "row {row} of {case:?}");
+            }
+            for (reasons, score) in scorer.explain(&rows).iter().zip(&whole) {
+                let sum: f64 = reasons.iter().map(|reason| reason.score).sum();
+                assert!((sum - f64::from(*score)).abs() <= 1e-6 * sum, "{reasons:?} of {case:?}");
             }
             let batches = rows.chunks(rng.random_range(1..90)).flat_map(|rows| scorer.scores(rows));
             assert_eq!(batches.collect::<Vec<_>>(), whole, "{case:?}");

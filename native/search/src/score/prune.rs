@@ -6,7 +6,8 @@ use fixedbitset::FixedBitSet;
 
 use super::bound::Part;
 use super::race::Race;
-use super::{Combine, Node, Scorer, accumulate, lead};
+use super::tree::{Combine, Node};
+use super::{Scorer, accumulate, lead};
 use crate::collect::Top;
 use crate::{Matcher, Phrase, Query, Weights};
 
@@ -24,6 +25,8 @@ enum Shape<'a> {
     Any,
     /// The same, if the row has all the words, and the phrase by its positions.
     All(Option<&'a Phrase>),
+    /// It is a bound, and the row matches.
+    Union,
     /// It is a bound.
     Other,
 }
@@ -32,34 +35,50 @@ fn are_plain(parts: &[Part]) -> bool {
     parts.iter().all(|part| PLAIN_WEIGHTS.contains(&part.weight))
 }
 
+fn is_union(node: &Node) -> bool {
+    match node {
+        Node::Term(_) | Node::Blend(..) => true,
+        Node::Group { parts, needed: 1, phrase: None, .. } => parts.iter().all(is_union),
+        _ => false,
+    }
+}
+
+/// The same scores for rows that are known to match, without the parts that only filter.
+fn for_matches(root: Node) -> Node {
+    match root {
+        Node::Group { mut parts, combine, needed, phrase: None } if needed == parts.len() => {
+            parts.retain(|part| !matches!(part, Node::Flat { score: 0.0, .. }));
+            Node::group(combine, parts.len().max(1), parts)
+        }
+        other => other,
+    }
+}
+
 impl<'a> Scorer<'a> {
     fn shape(&self) -> Shape<'a> {
         let is_word = |node: &Node| matches!(node, Node::Term(term) if self.terms[*term].words.len() < 2);
         match &self.root {
             Node::Group { parts, combine: Combine::Sum, needed, phrase } if parts.iter().all(is_word) => {
                 match phrase {
-                    Some(phrase) if !self.matcher.field(phrase.field).has_positions => Shape::Other,
-                    None if *needed < 2 => Shape::Any,
-                    _ => Shape::All(*phrase),
+                    Some(phrase) if self.matcher.is_told_by_text(phrase) => Shape::Other,
+                    None if *needed == 1 => Shape::Any,
+                    _ if *needed == parts.len() => Shape::All(*phrase),
+                    _ => Shape::Other,
                 }
             }
             root if is_word(root) => Shape::Any,
+            root if is_union(root) => Shape::Union,
             _ => Shape::Other,
         }
     }
 
     /// Offers `top` the rows of `within` that have a word and could enter it.
-    fn race<'r>(
-        &'r mut self,
-        parts: &mut [Part],
-        within: &'r FixedBitSet,
-        first_address: u64,
-        top: &'r mut Top,
-    ) -> Race<'r, 'a> {
+    fn race<'r>(&'r mut self, parts: &mut [Part], first_address: u64, top: &'r mut Top) -> Race<'r, 'a> {
         let (shape, matcher) = (self.shape(), self.matcher);
         let lacks_a_term = self.terms.iter().any(|term| term.words.is_empty());
-        let excess = (!matches!(shape, Shape::Other)).then(|| parts.iter().map(Part::excess).sum());
-        let mut race = Race::new(self, within, first_address, top, excess);
+        let excess =
+            matches!(shape, Shape::Any | Shape::All(_)).then(|| parts.iter().map(Part::excess).sum());
+        let mut race = Race::new(self, first_address, top, excess);
         match shape {
             Shape::All(_) if lacks_a_term => {}
             Shape::All(phrase) => {
@@ -72,15 +91,15 @@ impl<'a> Scorer<'a> {
         race
     }
 
-    /// Offers `top` every one of `rows` that could enter it, by its offset from `first_address`.
+    /// Offers `top` each of its rows that could enter it, by its offset from `first_address`.
     /// A row that matches nothing competes with a score of zero.
-    pub fn rank(&mut self, rows: &FixedBitSet, first_address: u64, top: &mut Top) {
+    pub fn rank(&mut self, first_address: u64, top: &mut Top) {
         let mut parts = self.parts();
         let postings: usize = parts.iter().map(|part| part.postings.count).sum();
-        if !are_plain(&parts) || rows.count_ones(..) * SCORING_COST < postings {
-            return Race::new(self, rows, first_address, top, None).score_the_rest();
+        if !are_plain(&parts) || self.within.count_ones(..) * SCORING_COST < postings {
+            return Race::new(self, first_address, top, None).score_the_rest();
         }
-        let mut race = self.race(&mut parts, rows, first_address, top);
+        let mut race = self.race(&mut parts, first_address, top);
         if race.cut() <= 0.0 {
             race.score_the_rest();
         }
@@ -98,11 +117,19 @@ impl Matcher {
         first_address: u64,
         top: &mut Top,
     ) -> usize {
-        let mut scorer = Scorer::new(self, &[query], weights);
-        match Some(scorer.shape()).filter(|shape| !matches!(shape, Shape::Other)).map(|_| scorer.parts()) {
-            Some(mut parts) if are_plain(&parts) => drop(scorer.race(&mut parts, within, first_address, top)),
-            _ => scorer.rank(&self.rows(query, within), first_address, top),
+        let mut scorer = Scorer::new(self, &[query], weights, within);
+        if !matches!(scorer.shape(), Shape::Other)
+            && let Some(mut parts) = Some(scorer.parts()).filter(|parts| are_plain(parts))
+        {
+            scorer.race(&mut parts, first_address, top);
+            return scorer.scored;
         }
+        let within = &self.rows(query, within);
+        let mut scorer = Scorer { within, root: for_matches(scorer.root), ..scorer };
+        if let Node::Flat { score, .. } = scorer.root {
+            return top.offer_tied(score as f32, within.ones().map(|row| first_address + row as u64));
+        }
+        scorer.rank(first_address, top);
         scorer.scored
     }
 }
@@ -114,7 +141,7 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
-    use crate::model::{Case, Corpus, word};
+    use crate::model::{Case, Corpus, bm25, word};
 
     static CORPUS: LazyLock<Corpus> = LazyLock::new(|| Corpus::random(&mut StdRng::seed_from_u64(9), 20_557));
 
@@ -130,13 +157,14 @@ mod tests {
 
     /// Checks both ways to a top-k. Returns how many rows matched, and how many were scored.
     fn rank(case: &Case, within: &FixedBitSet, k: usize, keep_tie: bool) -> (usize, usize) {
-        let (matcher, top) = (case.matcher(true), || Top::new(k, keep_tie));
+        let (mut matcher, top) = (case.matcher(true), || Top::new(k, keep_tie));
+        case.check_phrases(&mut matcher, within);
         let matched = matcher.rows(&case.query, within);
-        let mut scorer = Scorer::new(&matcher, &[&case.query], &case.weights);
+        let mut scorer = Scorer::new(&matcher, &[&case.query], &case.weights, within);
         let (mut of_matches, mut of_all) = (top(), top());
         let scored = matcher.rank(&case.query, &case.weights, within, 1 << 32, &mut of_matches);
         assert_eq!(of_matches.ranked(), plain(&mut scorer, &matched, top()), "{k} of {case:?}");
-        scorer.rank(within, 1 << 32, &mut of_all);
+        scorer.rank(1 << 32, &mut of_all);
         assert_eq!(of_all.ranked(), plain(&mut scorer, within, top()), "{k} of all for {case:?}");
         let best = of_all.ranked().first().map_or(0.0, |(score, _)| *score);
         assert!(f64::from(best) <= matcher.ceiling(&case.query, &case.weights), "{case:?}");
@@ -146,15 +174,18 @@ mod tests {
     #[test]
     fn pruning_never_changes_the_answer() {
         let rng = &mut StdRng::seed_from_u64(10);
-        for round in 0..72 {
-            let mut case = match round % 4 {
-                0 => Case::random(rng, &CORPUS, 2),
-                1 => Case::random(rng, &CORPUS, 1),
+        for round in 0..144 {
+            let mut case = match round % 8 {
+                0 | 4 | 5 => Case::random(rng, &CORPUS, 2),
+                1 | 6 | 7 => Case::random(rng, &CORPUS, 1),
                 long => {
                     let count = rng.random_range(1..[6, 70][long - 2]);
                     Case::any_of(&CORPUS, &(0..count).map(|_| word(rng)).collect::<Vec<_>>().join(" "))
                 }
             };
+            if rng.random_bool(0.3) {
+                case.query = case.query.tuned(bm25(rng));
+            }
             // The table's rows may be shorter or longer than this fragment's.
             case.stretch(*[0.3, 1.0, 4.0].choose(rng).unwrap());
             let within = CORPUS.some_rows(rng, [1.0, 0.9, 0.02][round % 3]);

@@ -13,13 +13,15 @@ const MOST_WAITING: usize = 4096;
 
 pub(super) struct Race<'r, 'a> {
     pub scorer: &'r mut Scorer<'a>,
-    pub within: &'r FixedBitSet,
+    pub within: &'a FixedBitSet,
     first_address: u64,
     top: &'r mut Top,
     /// The most that a row's sum exceeds its score. Absent where the sum is only a bound.
     excess: Option<f32>,
     /// A little below one: it covers the rounding of sums.
     slack: f32,
+    /// The most that a row scores beside its words.
+    lift: f32,
     waiting: Vec<(u32, f32)>,
     /// k of the waiting rows score no less.
     floor: f32,
@@ -31,7 +33,6 @@ pub(super) struct Race<'r, 'a> {
 impl<'r, 'a> Race<'r, 'a> {
     pub fn new(
         scorer: &'r mut Scorer<'a>,
-        within: &'r FixedBitSet,
         first_address: u64,
         top: &'r mut Top,
         excess: Option<f32>,
@@ -39,9 +40,10 @@ impl<'r, 'a> Race<'r, 'a> {
         let words: usize = scorer.terms.iter().map(|term| term.words.len()).sum();
         Self {
             slack: (1.0 - (64 + 2 * words) as f32 * f32::EPSILON).max(0.5),
+            lift: scorer.root.lift() as f32,
             crowd: if excess.is_some() { top.k() } else { SCORED_AT_A_TIME.max(words) },
+            within: scorer.within,
             scorer,
-            within,
             first_address,
             top,
             excess,
@@ -58,7 +60,7 @@ impl<'r, 'a> Race<'r, 'a> {
     /// A row whose sum is lower cannot win.
     #[inline]
     pub fn cut(&self) -> f32 {
-        self.top.cut().max(self.floor) * self.slack
+        self.top.cut().max(self.floor) * self.slack - self.lift
     }
 
     /// A row that comes again is ignored, so it must come first with its whole sum.

@@ -40,7 +40,7 @@ mod tests {
 
     use super::*;
     use crate::model::word;
-    use crate::postings::{Cursor, Lengths, phrase, saturation};
+    use crate::postings::{Cursor, Lengths, phrase};
     use crate::spelling::Terms;
 
     /// A document's fragment and row.
@@ -121,7 +121,11 @@ mod tests {
                     let (postings, lengths) = (&placed[&fragment], &layout.lengths[&fragment]);
                     let found: Vec<_> = phrase::positions(Cursor::new(postings).gaps(row)).collect();
                     assert_eq!(&found, positions, "{word} in {row}");
-                    let own = saturation(positions.len() as u32, lengths.get(row), lengths.average) as f32;
+                    let own = crate::Bm25::DEFAULT.saturation(
+                        positions.len() as f64,
+                        lengths.get(row).into(),
+                        lengths.average,
+                    ) as f32;
                     assert!(own <= postings.blocks[postings.seek(0, row)].impact.saturation() + 1e-6);
                 }
             }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use hashbrown::HashMap;
 
 use super::Scoring;
@@ -67,6 +68,32 @@ impl Layout {
         self.is_ordered = self.partitions.iter().flatten().all(follows);
     }
 
+    /// For each fragment that has any, ascending, the rows of each partition's `documents`.
+    pub fn rows_of(&self, documents: &[FixedBitSet]) -> Vec<(u32, FixedBitSet)> {
+        let mut fragments = BTreeMap::new();
+        for (spans, documents) in self.partitions.iter().zip(documents) {
+            let mut ones = documents.ones().map(|document| document as u32).peekable();
+            for span in spans {
+                while ones.next_if(|document| *document < span.document).is_some() {}
+                if ones.peek().is_none_or(|document| *document >= span.end) {
+                    continue;
+                }
+                let size = self.lengths.get(&span.fragment).map_or(0, |lengths| lengths.rows().end as usize);
+                let rows = fragments.entry(span.fragment).or_insert_with(|| FixedBitSet::with_capacity(size));
+                while let Some(document) = ones.next_if(|document| *document < span.end) {
+                    rows.grow_and_insert((span.row + (document - span.document)) as usize);
+                }
+            }
+        }
+        fragments.into_iter().collect()
+    }
+
+    /// For each partition, an empty set with room for its live documents.
+    pub fn no_documents(&self) -> Vec<FixedBitSet> {
+        let ends = self.partitions.iter().map(|spans| spans.last().map_or(0, |last| last.end as usize));
+        ends.map(FixedBitSet::with_capacity).collect()
+    }
+
     pub fn bytes(&self) -> usize {
         let spans: usize = self.partitions.iter().map(Vec::len).sum();
         size_of::<Span>() * spans + self.lengths.values().map(|lengths| lengths.bytes()).sum::<usize>()
@@ -85,6 +112,23 @@ pub struct StoredList<'a> {
 }
 
 impl<'a> StoredList<'a> {
+    /// Visits its documents. `None` if it is damaged.
+    pub fn each_document(&self, mut visit: impl FnMut(u32)) -> Option<()> {
+        let (mut bytes, mut documents, mut last) = (self.blocks, [0; BLOCK], 0_u32);
+        for _ in 0..self.documents as usize / BLOCK {
+            let (_score, first) = (take_u32(&mut bytes)?, take_u32(&mut bytes)?);
+            Packed::take(&mut bytes)?.unpack_ascending(first, &mut documents);
+            Packed::take(&mut bytes)?;
+            documents.into_iter().for_each(&mut visit);
+        }
+        bytes = bytes.get(4..).unwrap_or_default();
+        for _ in 0..self.documents as usize % BLOCK {
+            last = last.wrapping_add(take_varint(&mut bytes)? as u32);
+            visit(last);
+        }
+        Some(())
+    }
+
     fn positions_of(&self, block: usize) -> Option<&'a [u8]> {
         let Some((bytes, starts)) = self.positions else { return Some(&[]) };
         bytes

@@ -28,9 +28,18 @@ class CatalystBridge extends Bridge {
     extensions.injectResolutionRule(_ => Guarded("catalog-qualified functions", Functions.resolveQualified))
     extensions.injectResolutionRule(_ => Guarded("time travel by read option", Travel.apply))
     extensions.injectResolutionRule(_ => Guarded(OmittedColumns.Feature, OmittedColumns.apply))
+    extensions.injectResolutionRule(_ => Guarded("parameters in filters", Parameters.bind))
+    extensions.injectResolutionRule(own =>
+      Guarded("subqueries as queries", TableFunctions.resolveSubqueries(own))
+    )
+    extensions.injectResolutionRule(_ => Guarded("_score through views", CarryScores.claim))
     extensions.injectPostHocResolutionRule(own => Guarded("the check of LIKE", TableNames.refuseLike(own)))
     extensions.injectPostHocResolutionRule(_ =>
-      Guarded("search", plan => BindScores(BindAnalysers(plan)), _.isInstanceOf[Analysing])
+      Guarded(
+        "search",
+        plan => CarryScores(BindScores(BindAnalysers(JoinFilter(plan)))),
+        _.isInstanceOf[Analysing]
+      )
     )
 
     extensions.injectPlanNormalizationRule(_ => Guarded(SparkCache.Feature, SparkCache.followTablesOf))

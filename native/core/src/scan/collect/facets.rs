@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array};
-use arrow::row::{RowConverter, Rows, SortField};
+use arrow::array::Int64Array;
+use arrow::row::RowConverter;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
@@ -16,20 +16,19 @@ use prost::Message;
 use roaring::RoaringBitmap;
 
 use super::Collector;
+use super::keys::{self, Keys};
 use crate::Result;
 use crate::base::cache::{Key, Weigh};
 use crate::base::memory::Reservation;
 use crate::base::port::Route;
 use crate::base::runtime::runtime;
-use crate::proto::sql_type::Kind;
 use crate::proto::{Groups, ScanSpec, Slice};
 use crate::scan::prepare::Job;
 use crate::scan::program::{Draft, Output, Program};
 use crate::scan::read::{Reader, SLICES_AT_A_TIME};
 use crate::scan::spec::{only_counts, searches_of};
 use crate::scan::split;
-use crate::table::{Column, bitmap};
-use crate::types::layout;
+use crate::table::bitmap;
 
 /// More groups than fit this are seldom hit twice, so holding them would save little.
 const MAX_GROUP_BYTES: u64 = 8 << 20;
@@ -63,48 +62,35 @@ fn absorb(facets: &mut Facets, groups: &[u8]) -> Result<bool> {
 }
 
 pub struct Grouped {
-    keys: Vec<Column>,
+    keys: Keys,
 }
 
-/// Whether a scan can count by its `facets`. Its columns are those, and have simple types.
+/// Whether a scan can count by its `facets`.
 pub fn can_count_groups(spec: &ScanSpec) -> bool {
-    // The engine has its own idea of which floats are equal.
-    let has_floats = spec.columns.iter().any(|key| matches!(key.kind(), Kind::Float | Kind::Double));
-    !has_floats && only_counts(spec) && !searches_of(spec).is_empty()
+    keys::are_possible(spec) && only_counts(spec) && !searches_of(spec).is_empty() && spec.limit.is_none()
 }
 
 impl Grouped {
     pub fn of(spec: &ScanSpec, draft: &mut Draft) -> Result<Self> {
-        let keys = spec.facets.iter().map(|path| Column::resolve(&draft.snapshot, &path.names));
-        let keys = keys.collect::<Result<Vec<_>>>()?;
-        draft.outputs.extend(keys.iter().map(|key| Output::Stored(key.root.clone())));
+        let keys = Keys::of(spec, &draft.snapshot)?;
+        draft.outputs.extend(keys.roots().map(Output::Stored));
         Ok(Self { keys })
-    }
-
-    fn converter(&self) -> Result<RowConverter> {
-        let fields = self.keys.iter().map(|key| Ok(SortField::new(layout(&key.leaf)?)));
-        Ok(RowConverter::new(fields.collect::<Result<_>>()?)?)
-    }
-
-    fn keys_of(&self, roots: &[ArrayRef], converter: &RowConverter) -> Result<Rows> {
-        let values = self.keys.iter().zip(roots).map(|(key, root)| key.values(root));
-        Ok(converter.convert_columns(&values.collect::<Result<Vec<_>>>()?)?)
     }
 
     /// Reads the keys of a whole fragment only if they are `wanted`, and else looks in the cache.
     async fn coded(&self, program: &Program, fragment: u32, wanted: bool) -> Result<Option<Arc<Coded>>> {
         let (fetcher, cache) = (&program.fetcher, &runtime()?.cache);
-        let columns: Vec<_> = self.keys.iter().map(|key| (key.id, key.root.encode_to_vec())).collect();
+        let Some(columns) = self.keys.identity() else { return Ok(None) };
         let key = Key::of((fetcher.snapshot.rows_key(fragment)?, columns));
         let read = || async {
             let (size, converter, mut all) =
-                (fetcher.snapshot.size(fragment)?.rows, self.converter()?, RoaringBitmap::new());
+                (fetcher.snapshot.size(fragment)?.rows, self.keys.converter()?, RoaringBitmap::new());
             let _held = Reservation::new(2 * size as usize, "the groups of a fragment's rows")?;
             let mut codes = Codes::new(size as usize);
             all.insert_range(0..size);
             let mut batches = fetcher.fetch(&program.stored_fields(), vec![(fragment, all)]).await?;
             while let Some(batch) = batches.try_next().await? {
-                let keys = self.keys_of(&batch.columns, &converter)?;
+                let keys = self.keys.rows(&batch.columns, &converter)?;
                 let mut rows = batch.addresses.iter().zip(&keys);
                 if rows
                     .try_for_each(|(address, key)| {
@@ -122,7 +108,7 @@ impl Grouped {
 
     /// The groups of the task's part, unless they are too many for the driver.
     async fn few_groups(&self, program: &Program) -> Result<Option<Facets>> {
-        let (mut facets, converter) = (Facets::new(GATHERED_GROUP_BYTES), self.converter()?);
+        let (mut facets, converter) = (Facets::new(GATHERED_GROUP_BYTES), self.keys.converter()?);
         let hits = async |slice: Slice| {
             let hits = program.select(slice).await?.1;
             let is_dense = hits.count_ones(..) * CODED_ONE_IN >= hits.len();
@@ -140,7 +126,7 @@ impl Grouped {
             while !facets.is_full()
                 && let Some(batch) = batches.try_next().await?
             {
-                self.keys_of(&batch.columns, &converter)?.iter().for_each(|key| facets.add(key.data(), 1));
+                self.keys.rows(&batch.columns, &converter)?.iter().for_each(|key| facets.add(key.data(), 1));
             }
             if facets.is_full() {
                 return Ok(None);
@@ -163,8 +149,7 @@ async fn send(facets: &mut Facets, converter: &RowConverter, reader: &Reader<'_>
 #[async_trait]
 impl Collector for Grouped {
     fn describe(&self, _: &Program) -> Vec<String> {
-        let keys: Vec<_> = self.keys.iter().map(ToString::to_string).collect();
-        vec![format!("count: pushed, by [{}]", keys.join(", "))]
+        vec![format!("count: pushed, by [{}]", self.keys)]
     }
 
     fn rows(&self, passing: u64, _: u64) -> u64 {
@@ -192,7 +177,7 @@ impl Collector for Grouped {
     }
 
     async fn read(&self, reader: Reader<'_>) -> Result<()> {
-        let (program, converter) = (reader.program, self.converter()?);
+        let (program, converter) = (reader.program, self.keys.converter()?);
         let room = MAX_GROUP_BYTES.min(runtime()?.build_bytes() / 4);
         // Sized to fit, so a count never fails for the number of its groups.
         let (mut facets, _held) = (Facets::new(room as usize), Reservation::granted(room));
@@ -203,7 +188,7 @@ impl Collector for Grouped {
             let selection = program.selection(slices).await?;
             let mut batches = program.fetcher.fetch(&program.stored_fields(), selection).await?;
             while let Some(batch) = batches.try_next().await? {
-                self.keys_of(&batch.columns, &converter)?.iter().for_each(|key| facets.add(key.data(), 1));
+                self.keys.rows(&batch.columns, &converter)?.iter().for_each(|key| facets.add(key.data(), 1));
                 if facets.is_full() {
                     send(&mut facets, &converter, &reader).await?;
                 }

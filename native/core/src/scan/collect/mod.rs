@@ -1,8 +1,10 @@
 //! The kinds of result that a scan can have. All that is particular to one is in its file.
 
 mod aggregates;
+mod calendar;
 mod count;
 mod facets;
+mod keys;
 mod ranked;
 mod rows;
 mod sorted;

@@ -171,7 +171,7 @@ impl Collector for Ranked {
         let is_known = |output: &Output| match output {
             Output::Stored(_) => true,
             Output::Measure(own) => *own == self.measure,
-            Output::Predicate(_) => false,
+            Output::Predicate(_) | Output::Explanation(..) => false,
         };
         self.k <= MAX_GATHERED_ROWS && program.outputs.iter().all(is_known)
     }

@@ -31,6 +31,11 @@ impl Searcher {
         for number in segments {
             let Some(counted) = self.frequencies(corpus, number, patterns).await? else { continue };
             let fragments = coverage.segments[number].fragments.len() as u64;
+            let rows = coverage.segments[number].fragments.iter().map(|id| self.fetcher.snapshot.size(*id));
+            let rows: u64 = rows.map(|size| Ok(u64::from(size?.rows))).sum::<Result<_>>()?;
+            for (bytes, _) in bytes.iter_mut().zip(patterns).filter(|(_, pattern)| pattern.is_wildcard()) {
+                *bytes += rows / 8;
+            }
             for (pattern, documents) in counted.by_pattern() {
                 bytes[pattern] += estimated_bytes(documents, fragments, patterns[pattern].needs_positions);
             }

@@ -79,6 +79,7 @@ impl Tokenizer for StoredTokenizer {
             visit(Token {
                 text: &token.text,
                 position: token.position as u32,
+                source: text,
                 span: token.offset_from..token.offset_to,
             });
         }

@@ -1,6 +1,7 @@
 //! A word's postings in one partition, as they were read.
 
 use bytes::Bytes;
+use fixedbitset::FixedBitSet;
 use lance_index::scalar::inverted::{
     CompressedPositionStorage, CompressedPostingList, PositionStreamCodec, PostingList, PostingTailCodec,
 };
@@ -48,6 +49,26 @@ impl List {
         match self {
             Self::Guided { documents, .. } => *documents as usize,
             Self::Read(list) => list.len(),
+        }
+    }
+
+    /// Adds those of its documents that `marked` has room for. `None` if it is damaged.
+    pub fn mark(&self, marked: &mut FixedBitSet) -> Option<()> {
+        let size = marked.len();
+        let mut mark = |document: u32| {
+            if (document as usize) < size {
+                marked.insert(document as usize);
+            }
+        };
+        match self {
+            Self::Guided { documents, blocks, .. } => {
+                StoredList { documents: *documents, blocks, positions: None, scoring: None }
+                    .each_document(mark)
+            }
+            Self::Read(list) => {
+                list.iter().for_each(|(document, ..)| mark(document as u32));
+                Some(())
+            }
         }
     }
 

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use lance_index::scalar::inverted::INVERT_LIST_FILE;
 use lance_table::format::IndexMetadata;
+use lancet_search::Pattern;
 use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
 use super::TextOptions;
 use super::files::Files;
 use super::guide::{Guide, HEAD_FILE, Located};
-use super::list::Lists;
+use super::list::{List, Lists};
 use crate::Result;
 use crate::base::cache::{Key, Weigh, once};
 use crate::base::memory::{Reservation, is_short};
@@ -146,6 +147,32 @@ impl<'a> TextReader<'a> {
         Ok((0..words.len())
             .map(|word| Located::unguided(counts.iter().map(|counts| counts[word]).sum()))
             .collect())
+    }
+
+    /// Visits the lists of a wildcard's words, each with its partition. One may come twice.
+    pub async fn each_list(
+        &self,
+        pattern: &Pattern,
+        mut visit: impl FnMut(usize, &List) -> Result<()> + Send,
+    ) -> Result<()> {
+        const WORDS_AT_A_TIME: usize = 1024;
+        let mut words: Vec<_> = pattern.others.iter().map(|form| form.text.clone()).collect();
+        let guided = match self.guide().await? {
+            Some(guide) => self.unless_failed(guide.each_list(pattern, &mut visit, self.metrics).await)?,
+            None => None,
+        };
+        if guided.is_none() {
+            words = pattern.words_in(self.dictionaries().await?);
+        }
+        let _held =
+            Reservation::new(words.iter().map(|word| 32 + word.len()).sum(), "the words of a wildcard")?;
+        for words in words.chunks(WORDS_AT_A_TIME) {
+            let words: Vec<_> = words.iter().map(String::as_str).collect();
+            for (partition, lists) in self.lists(&words, false).await?.iter().enumerate() {
+                lists.by_word.iter().flatten().try_for_each(|list| visit(partition, list))?;
+            }
+        }
+        Ok(())
     }
 
     /// For each partition.

@@ -4,16 +4,18 @@ package analysis
 import scala.collection.mutable
 
 import com.google.protobuf.UnsafeByteOperations.unsafeWrap
-import io.lancet.proto.{CheckWords, FindAnalyser, Request}
+import io.lancet.proto.{CheckWords, FindAnalyser, Request, SearchTraits}
+import io.lancet.proto.Search.Kind
 import io.lancet.spark.{Engine, Types}
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.expressions.aggregate.Max
 import org.apache.spark.sql.catalyst.plans.logical._
+import org.apache.spark.sql.internal.SQLConf
 import org.apache.spark.sql.types.{ArrayType, DataType, NullType, StringType}
 import org.apache.spark.unsafe.types.UTF8String
 
 import compat.Internals
-import expressions.{Analyse, Analysing, Constant, Search, Vocabulary}
+import expressions.{Analyse, Analysing, ColumnPath, Constant, Search, Vocabulary}
 
 /** Checks each search, and binds its columns' analysers into it, so that it means the same anywhere. */
 object BindAnalysers {
@@ -40,14 +42,17 @@ object BindAnalysers {
       val bound = node.transformExpressionsUp {
         case subquery: SubqueryExpression =>
           Some(bind(subquery.plan, inputs)).filterNot(_ eq subquery.plan).fold(subquery)(subquery.withNewPlan)
-        case call: Analysing if call.analysers.isEmpty =>
+        // Its query has the condition again, with all the table's columns.
+        case search: Search if search.kind == Kind.QUERY && node.isInstanceOf[RowLevelWrite] => search
+        case typed: Analysing if typed.analysers.isEmpty =>
+          val call = withNamedColumns(typed, node.children.flatMap(_.output))
           Some(meanings(call, inputs)).filter(_.length == 1).fold(call)(_.head)
       }
       def ambiguous(node: LogicalPlan) = node.expressions.flatMap(Sink.collect(_) {
         case call: Analysing if call.analysers.isEmpty && meanings(call, node.children ++ outer).length > 1 =>
           call
       })
-      val split = Sink.replace(bound, ambiguous(bound))(intoBranches)
+      val split = intoBranches.replace(bound, ambiguous(bound))
       ambiguous(split match {
         case Project(_, inner) if !bound.isInstanceOf[Project] => inner; case other => other
       }).foreach { call =>
@@ -56,6 +61,31 @@ object BindAnalysers {
         )
       }
       split
+    }
+
+    /** Adds the columns that a query string names. They are of the same table as its first. */
+    private def withNamedColumns(call: Analysing, inputs: Seq[Attribute]): Analysing = call match {
+      case search: Search if search.kind == Kind.QUERY && search.names.isEmpty =>
+        checkTypes(search)
+        val first =
+          ColumnPath.unapply(search.columns.head).map { case (column, below) => column.name +: below }
+        val named = search.copy(names = Seq(first.fold("")(_.mkString("."))))
+        val tables = inputs.filter(search.columns.head.references.contains).map(_.qualifier)
+        val beside = inputs.filter(column => tables.forall(_ == column.qualifier))
+        val traits = refusing(traitsOf(named.bound(Seq("unknown"))))
+        Seq.tabulate(traits.getMissingCount)(traits.getMissing).foldLeft(named) { (all, missing) =>
+          val path = Seq.tabulate(missing.getColumn.getNamesCount)(missing.getColumn.getNames)
+          val column = beside.resolve(path, SQLConf.get.resolver).getOrElse {
+            throw Internals.analysisError(s"lance_query: ${missing.getRefusal}")
+          }
+          all.copy(columns = all.columns :+ column, names = all.names :+ path.mkString("."))
+        }
+      case _ => call
+    }
+
+    private def traitsOf(search: Search): SearchTraits = {
+      val message = search.message(Constant.unapply(search.query).orNull)
+      Engine.invoke(Request.newBuilder.setCheckSearch(message)).getSearchTraits
     }
 
     /** The call as bound for each branch of a union, without repeats. */
@@ -84,7 +114,7 @@ object BindAnalysers {
 
     /** Only with the table can the refusal of a word name the statement that mends it. */
     private def checkWords(call: Analysing, column: Stored): Unit = call match {
-      case Search(_, _, Constant(query: UTF8String), _, _, _, _) =>
+      case Search(_, _, Constant(query: UTF8String), _, _, _, _, _) =>
         val words = CheckWords.newBuilder.setColumn(placeOf(column)).setTableName(column.table.name)
         Engine.call(Request.newBuilder.setCheckWords(words.setQuery(unsafeWrap(query.getBytes))))
       case _ =>
@@ -105,12 +135,8 @@ object BindAnalysers {
 
     private def checked(call: Analysing, column: Option[Stored]): Analysing = call match {
       case search: Search =>
-        val query = Constant.unapply(search.query)
-        val capped = Engine
-          .invoke(Request.newBuilder.setCheckSearch(search.message(query.orNull)))
-          .getSearchTraits
-          .getCapped
-        if (capped && (query.isEmpty || column.isEmpty)) {
+        val capped = traitsOf(search).getCapped
+        if (capped && (Constant.unapply(search.query).isEmpty || column.isEmpty)) {
           throw Internals.analysisError(
             s"${search.prettyName}: max_expansions needs a column of a Lance table and a constant query"
           )
@@ -125,46 +151,18 @@ object BindAnalysers {
     }
 
     /** Gives each branch of a union its own copy of the call. */
-    private def intoBranches(plan: LogicalPlan, call: Expression): Sink.Sunk = {
-      def onto(other: LogicalPlan) = {
-        val same = plan.output.map(_.exprId).zip(other.output).toMap
-        call.transformUp { case attribute: Attribute => same.getOrElse(attribute.exprId, attribute) }
-      }
-      def last(widened: LogicalPlan) = (widened, widened.output.last)
-      plan match {
-        case union: Union =>
-          Some(
-            last(
-              union.withNewChildren(
-                union.children.map(branch =>
-                  bind(Project(branch.output :+ Alias(onto(branch), "search")(), branch), Nil)
-                )
-              )
-            )
-          )
-        case view: View => Sink(view.child, call)(intoBranches)
-        // A row that several branches have matches if it matches in any.
-        case Distinct(child) if call.isInstanceOf[Search] =>
-          Sink(child, call)(intoBranches).map { case (widened, value) =>
-            last(
-              Aggregate(
-                plan.output,
-                plan.output :+ Alias(Max(value).toAggregateExpression(), "search")(),
-                widened
-              )
-            )
-          }
-        case reference: CTERelationRef =>
-          lineage.definitions.get(reference.cteId).flatMap { definition =>
-            Sink(definition, onto(definition))(intoBranches).map { case (widened, value) =>
-              val renamed = definition.output.zip(plan.output).map { case (inner, own) =>
-                Alias(inner, own.name)(own.exprId)
-              }
-              last(Project(renamed :+ value, widened))
-            }
-          }
-        case _ => None
-      }
-    }
+    private lazy val intoBranches: Sink = new Sink(lineage.definitions)({
+      case (union: Union, Seq(call)) =>
+        val branches = union.children.map { branch =>
+          bind(Project(branch.output :+ Alias(Sink.onto(call, union, branch), "search")(), branch), Nil)
+        }
+        Some(Sink.last(union.withNewChildren(branches)))
+      // A row that several branches have matches if it matches in any.
+      case (Distinct(child), Seq(call: Search)) =>
+        intoBranches.into(child, Seq(call)).headOption.map { case (widened, value) =>
+          val any = Alias(Max(value).toAggregateExpression(), "search")()
+          Sink.last(Aggregate(child.output, child.output :+ any, widened))
+        }
+    })
   }
 }

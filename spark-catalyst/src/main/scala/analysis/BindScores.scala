@@ -85,11 +85,30 @@ object BindScores {
     case other => other.isInstanceOf[LeafNode]
   }
 
-  private def searchesIn(condition: Expression): List[Search] = condition match {
+  def searchesIn(condition: Expression): List[Search] = condition match {
     case search: Search => List(search)
     case _: And | _: Or => condition.children.toList.flatMap(searchesIn)
     case _ => Nil
   }
+
+  /** Of those searches whose queries are constant and whose columns all have a `path`. */
+  def sum(
+      searches: Seq[Expression],
+      path: Expression => Option[Seq[String]]
+  ): Option[HiddenColumn.Builder] = {
+    val messages = searches.collect {
+      case search @ Search(_, columns, Constant(query), _, _, _, _, _) if columns.forall(path(_).nonEmpty) =>
+        search.message(query, columns.flatMap(path(_)))
+    }
+    val score = messages.foldLeft(HiddenColumn.Score.newBuilder)(_ addSearches _)
+    Some(HiddenColumn.newBuilder.setScore(score)).filter(_ => messages.nonEmpty)
+  }
+
+  def unscored(name: String): Exception = Internals.analysisError(
+    s"$name needs a search of a Lance table's own columns, such as lance_match(body, 'text'), in the WHERE clause of the " +
+      "SELECT that reads it or below, and not under NOT or CASE. Rows that GROUP BY, DISTINCT or UNION has merged have no " +
+      "score; select it before that. The query must be constant; for one from another table, as with LATERAL, use SEARCH_JOIN"
+  )
 
   private final class Binder(read: AttributeSet, lineage: Lineage) {
     def bind(plan: LogicalPlan, scope: Scope): LogicalPlan = plan match {
@@ -114,28 +133,16 @@ object BindScores {
         score: Attribute,
         scope: Scope
     ): LogicalPlan = {
-      val searches = scope.flatMap { case (search, input) =>
-        val columns = search.columns
-          .flatMap(lineage.of(_, Seq(input)))
-          .flatten
-          .filter(column => relation.outputSet.contains(column.attribute))
-        Constant
-          .unapply(search.query)
-          .filter(_ => columns.length == search.columns.length)
-          .map(search.message(_, columns.map(_.path)))
+      def path(column: Expression) = lineage.of(column, scope.map(_._2)) match {
+        case Seq(Some(stored)) if relation.outputSet.contains(stored.attribute) => Some(stored.path)
+        case _ => None
       }
-      if (searches.isEmpty) {
-        throw Internals.analysisError(
-          s"_score of ${relation.table.name} needs a search of its columns with a constant query, such as lance_match(body, 'text'), " +
-            "in the WHERE clause of the SELECT that reads it, and not under NOT or CASE"
-        )
-      }
-      val sum = searches.foldLeft(HiddenColumn.Score.newBuilder)(_ addSearches _)
+      val hidden = sum(scope.map(_._1), path).getOrElse(throw unscored(s"_score of ${relation.table.name}"))
       // A fresh `_score` stays behind, for a later step of a DataFrame to bind in its own way.
       val others = Internals.copy(relation) { case _: Seq[_] =>
         relation.output.map(column => if (column.exprId == score.exprId) column.newInstance() else column)
       }
-      val (widened, value) = Sink.hide(others, HiddenColumn.newBuilder.setScore(sum))
+      val (widened, value) = Sink.hide(others, hidden)
       val renamed = named.output.map(column =>
         if (column.exprId == score.exprId) Alias(value, Name)(score.exprId, column.qualifier) else column
       )

@@ -11,7 +11,7 @@ import org.apache.spark.sql.types._
 import org.apache.spark.unsafe.types.UTF8String
 
 import compat.Internals
-import expressions.{Analyse, Constant, Search}
+import expressions.{Analyse, Constant, Explain, Search}
 
 /** Turns the arguments of each function into an expression. */
 object Functions {
@@ -20,6 +20,8 @@ object Functions {
     "lance_phrase" -> "lance_phrase(column, query[, slop])",
     "lance_match_phrase" -> "lance_match_phrase(column, query[, slop])",
     "lance_multi_match" -> "lance_multi_match(query[, options], column, ...)",
+    "lance_query" -> "lance_query(column, query[, options])",
+    "lance_explain" -> "lance_explain(_score)",
     "lance_highlight" -> "lance_highlight(column, query[, options])",
     "lance_tokenize" -> "lance_tokenize(column) or lance_tokenize(text, options)"
   )
@@ -52,8 +54,9 @@ object Functions {
       case other => refuse(s"the slop must be a constant whole number, not ${other.sql}")
     }
     (name, arguments) match {
-      case ("lance_match", Seq(text, query, rest @ _*)) if rest.length <= 1 =>
-        Search(Kind.MATCH, Seq(column(text)), query, options(rest))
+      case ("lance_explain", Seq(_)) => Explain(arguments)
+      case ("lance_match" | "lance_query", Seq(text, query, rest @ _*)) if rest.length <= 1 =>
+        Search(if (name == "lance_query") Kind.QUERY else Kind.MATCH, Seq(column(text)), query, options(rest))
       case ("lance_phrase" | "lance_match_phrase", Seq(text, query, rest @ _*)) if rest.length <= 1 =>
         Search(Kind.PHRASE, Seq(column(text)), query, slop = slop(rest))
       case ("lance_multi_match", Seq(query, second, rest @ _*)) =>

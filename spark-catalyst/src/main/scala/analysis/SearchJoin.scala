@@ -1,17 +1,17 @@
 package io.lancet.spark.catalyst
 package analysis
 
-import io.lancet.proto.{BoundCall, TableRef}
+import io.lancet.proto.{BoundCall, Outline, TableRef}
 import io.lancet.spark.LancetTable
 import org.apache.spark.sql.catalyst.analysis.MultiInstanceRelation
 import org.apache.spark.sql.catalyst.expressions.{Attribute, AttributeSet}
 import org.apache.spark.sql.catalyst.plans.logical.{LogicalPlan, Statistics}
 
 /**
- * The best rows of a table for each query. The first child has each query's value and its whole row.
+ * The best rows of a table for each query. The first child has each query's whole row, and then its values.
  * A second, if there is a filter, has the addresses of the rows that pass it.
  *
- * `added` are the query's row, the score or distance, and the rank.
+ * `added` are the query's row, the measures, the rank, and perhaps the parts of the score.
  */
 final case class SearchJoin(
     table: LancetTable,
@@ -20,7 +20,8 @@ final case class SearchJoin(
     added: Seq[Attribute],
     inputs: Seq[Attribute],
     children: Seq[LogicalPlan],
-    version: Option[TableRef] = None
+    version: Option[TableRef] = None,
+    condition: Option[Outline] = None
 ) extends LogicalPlan
     with MultiInstanceRelation {
 

@@ -1,8 +1,8 @@
 package io.lancet.spark.catalyst
 package analysis
 
-import io.lancet.proto.{BoundCall, HiddenColumn, Predicate}
-import io.lancet.spark.LancetTable
+import io.lancet.proto.{BoundCall, ColumnPath, HiddenColumn, Predicate}
+import io.lancet.spark.{LancetTable, Types}
 import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.analysis.UnresolvedAttribute
 import org.apache.spark.sql.catalyst.expressions._
@@ -20,34 +20,78 @@ object SearchPlan {
   val MaxTopK: Int = 1 << 20
 }
 
-/** Spells a table function with the ordinary relation, its hidden columns, and Spark's operators. */
-final class SearchPlan(session: SparkSession, table: LancetTable, call: BoundCall) {
+/** Spells a table function with the ordinary relation or a view of it, hidden columns, and Spark's operators. */
+final class SearchPlan(
+    session: SparkSession,
+    table: LancetTable,
+    view: Option[LogicalPlan],
+    call: BoundCall,
+    refuse: String => Nothing
+) {
   private val parser = session.sessionState.sqlParser
   private val rowId = if (call.getWithRowId) Seq("_rowid") else Nil
   private val returned = Seq.tabulate(call.getColumnsCount)(call.getColumns)
+  private val filter = if (call.hasFilter) Some(parser.parseExpression(call.getFilter)) else None
 
-  /** Rows of the table, with a score or a distance. `columns` are the stored ones and their addresses. */
-  private final class Found(val plan: LogicalPlan, val columns: Seq[Attribute], val measure: Attribute) {
-    def column(name: String): Attribute = columns.find(_.name == name).get
+  /** `columns` are those of the table or the view, and their addresses. `measures` are to be appended. */
+  private case class Found(plan: LogicalPlan, columns: Seq[Attribute], measures: Seq[Attribute] = Nil) {
+    def column(name: String): Attribute = columns.reverse.find(_.name == name).get
     def address: Attribute = column("_rowaddr")
-    def map(change: LogicalPlan => LogicalPlan): Found = new Found(change(plan), columns, measure)
+    def map(change: LogicalPlan => LogicalPlan): Found = copy(plan = change(plan))
+
+    /** With one more output, which the table gives. */
+    def widened(widen: DataSourceV2Relation => Sink.Sunk): (Found, Attribute) = {
+      val sink = new Sink(new Lineage(plan).definitions)({
+        case (LancetRelation(relation, own), _) if own eq table => Some(widen(relation))
+      })
+      val (wider, value) = sink.into(plan, Nil).headOption.getOrElse {
+        refuse(
+          "the view merges its table's rows with others, as GROUP BY and UNION do; search the table, or use lance_match"
+        )
+      }
+      (copy(plan = wider), value)
+    }
   }
 
-  def build(queries: Option[LogicalPlan]): LogicalPlan =
-    if (call.hasQueryColumn) join(queries.getOrElse(session.table(call.getQueries).queryExecution.analyzed))
-    else if (!call.hasNearest) single(byScore(call.getK, call.getOffset), "_score")
-    else if (!call.hasSearch) single(byDistance(call.getK, call.getOffset), "_distance")
-    else hybrid(byDistance(call.getCandidates, 0), byScore(call.getCandidates, 0))
+  def build(queries: => LogicalPlan): LogicalPlan = {
+    val (k, offset, isJoin) = (call.getK, call.getOffset, call.hasTextColumn || call.hasVectorColumn)
+    val isTooRich = (isJoin || call.hasFusion) && view.exists(_.exists {
+      case _: Project | _: Filter | _: SubqueryAlias | _: View | _: DataSourceV2Relation => false
+      case _ => true
+    })
+    if (isTooRich)
+      refuse("this search needs a view that only selects and filters one table; join the result instead")
+    val names = Seq.tabulate(call.getMeasuresCount)(call.getMeasures(_).getName)
+    def named(found: Found) =
+      result(found, found.measures.zip(names).map { case (own, name) => Alias(own, name)() })
+    if (!call.getQueries.isEmpty) Some(join(queries, k)).map(found => result(found, found.measures)).get
+    else if (isJoin) {
+      val found = join(queries, k + offset)
+      named(
+        found
+          .map(page(SortOrder(found.measures.last, Ascending), found.address, k, offset))
+          .copy(measures = found.measures.tail)
+      )
+    } else if (call.hasFusion)
+      named(hybrid(byDistance(call.getFusion.getCandidates, 0), byScore(call.getFusion.getCandidates, 0)))
+    else named(if (call.hasSearch) byScore(k, offset) else byDistance(k, offset))
+  }
 
-  private def relation(): DataSourceV2Relation = {
-    val plain = DataSourceV2Relation.create(table, None, None)
-    val addresses = ("_rowaddr" +: rowId).map(AttributeReference(_, LongType, nullable = false)())
-    Internals.copy(plain) { case _: Seq[_] => plain.output ++ addresses }
+  private def source(): Found = {
+    val plain = view.getOrElse(DataSourceV2Relation.create(table, None, None))
+    ("_rowaddr" +: rowId).foldLeft(Found(plain, plain.output)) { (found, name) =>
+      val (wider, address) = found.widened { relation =>
+        val own = relation.output
+          .find(_.name == name)
+          .getOrElse(AttributeReference(name, LongType, nullable = false)())
+        (Internals.copy(relation) { case _: Seq[_] => (relation.output :+ own).distinct }, own)
+      }
+      wider.copy(columns = found.columns :+ address)
+    }
   }
 
   private def filtered(before: Boolean)(plan: LogicalPlan): LogicalPlan =
-    if (call.hasFilter && call.getPrefilter == before) Filter(parser.parseExpression(call.getFilter), plan)
-    else plan
+    filter.filter(_ => call.getPrefilter == before).fold(plan)(Filter(_, plan))
 
   private def page(best: SortOrder, address: Attribute, k: Int, offset: Int)(
       plan: LogicalPlan
@@ -62,21 +106,23 @@ final class SearchPlan(session: SparkSession, table: LancetTable, call: BoundCal
   }
 
   private def byScore(k: Int, offset: Int): Found = {
-    val (plain, search) = (relation(), call.getSearch)
     val (matching, matches) =
-      Sink.hide(plain, HiddenColumn.newBuilder.setPredicate(Predicate.newBuilder.setSearch(search)))
-    val (scored, score) =
-      Sink.hide(matching, HiddenColumn.newBuilder.setScore(HiddenColumn.Score.newBuilder.addSearches(search)))
-    val found = new Found(filtered(before = true)(Filter(matches, scored)), plain.output, score)
+      source().widened(
+        Sink.hide(_, HiddenColumn.newBuilder.setPredicate(Predicate.newBuilder.setSearch(call.getSearch)))
+      )
+    val sum = HiddenColumn.Score.newBuilder.addSearches(call.getSearch)
+    val (scored, score) = matching.widened(Sink.hide(_, HiddenColumn.newBuilder.setScore(sum)))
+    val found = scored.copy(measures = Seq(score)).map(Filter(matches, _)).map(filtered(before = true))
     if (call.hasK) found.map(page(SortOrder(score, Descending), found.address, k, offset)) else found
   }
 
   /** The test for NULL comes after the limit, which Spark would otherwise not push. */
   private def byDistance(k: Int, offset: Int): Found = {
-    val plain = relation()
-    val (measured, distance) = Sink.hide(plain, HiddenColumn.newBuilder.setDistance(call.getNearest))
-    val found = new Found(filtered(before = true)(measured), plain.output, distance)
+    val (found, distance) =
+      source().widened(Sink.hide(_, HiddenColumn.newBuilder.setDistance(call.getNearest)))
     found
+      .copy(measures = Seq(distance))
+      .map(filtered(before = true))
       .map(page(SortOrder(distance, Ascending, NullsLast, Nil), found.address, k, offset))
       .map(Filter(IsNotNull(distance), _))
   }
@@ -86,67 +132,81 @@ final class SearchPlan(session: SparkSession, table: LancetTable, call: BoundCal
     filtered(before = false)(found.plan)
   )
 
-  private def single(found: Found, name: String): LogicalPlan =
-    result(found, Seq(Alias(found.measure, name)()))
-
-  private def hybrid(near: Found, text: Found): LogicalPlan = {
-    val sides = Seq(near -> Ascending, text -> Descending)
-    val ranked = sides.zipWithIndex.map { case ((side, direction), index) =>
+  private def hybrid(near: Found, text: Found): Found = {
+    val fusion = call.getFusion
+    val Seq(left, right) = Seq(near -> Ascending, text -> Descending).map { case (side, direction) =>
       // One partition, since no measure is NULL. Spark warns of a window without any.
-      val order = Seq(SortOrder(side.measure, direction), SortOrder(side.address, Ascending))
-      val window = WindowSpecDefinition(Seq(IsNull(side.measure)), order, UnspecifiedFrame)
-      val rank = Alias(WindowExpression(RowNumber(), window), s"__rank_$index")()
-      Project(side.columns :+ side.measure :+ rank, side.plan)
+      val order = Seq(SortOrder(side.measures.head, direction), SortOrder(side.address, Ascending))
+      val window = WindowSpecDefinition(Seq(IsNull(side.measures.head)), order, UnspecifiedFrame)
+      val rank = Alias(WindowExpression(RowNumber(), window), s"__rank_${direction.sql}")()
+      // The two sides of a view have the same attributes.
+      val columns = side.columns.map(column => Alias(column, column.name)())
+      Found(Project(columns ++ side.measures :+ rank, side.plan), columns.map(_.toAttribute))
     }
     val both =
-      Join(ranked.head, ranked.last, FullOuter, Some(EqualTo(near.address, text.address)), JoinHint.NONE)
-    val shares = sides.indices.map(index => s"coalesce(1D / (__rank_$index - 1 + ${call.getRrfK}D), 0D)")
+      Join(left.plan, right.plan, FullOuter, Some(EqualTo(left.address, right.address)), JoinHint.NONE)
+    val shares = Seq(fusion.getVectorWeight -> "ASC", fusion.getTextWeight -> "DESC").map {
+      case (weight, side) =>
+        s"coalesce(${weight}D / (__rank_$side - 1 + ${fusion.getRrfK}D), 0D)"
+    }
     val relevance =
-      Alias(parser.parseExpression(shares.mkString("CAST(", " + ", " AS FLOAT)")), "_relevance_score")()
-    val columns = near.columns.zip(text.columns).map { case (one, other) =>
+      Alias(parser.parseExpression(shares.mkString("CAST(", " + ", " AS FLOAT)")), "__relevance")()
+    val columns = left.columns.zip(right.columns).map { case (one, other) =>
       Alias(EitherSide(Seq(one, other).map(_.withNullability(true))), one.name)()
     }
-    val measures = Seq(near.measure, text.measure)
-    val sum = UnresolvedAttribute.quoted(relevance.name)
-    val kept = columns.filterNot(_.name.equalsIgnoreCase(relevance.name))
-    val fused = new Found(Project((kept ++ measures) :+ relevance, both), kept.map(_.toAttribute), sum)
-    result(
-      fused.map(page(SortOrder(sum, Descending), fused.address, call.getK, call.getOffset)),
-      Seq(Alias(near.measure, "_distance")(), Alias(text.measure, "_score")(), sum)
-    )
+    val (measures, sum) = (near.measures ++ text.measures, UnresolvedAttribute.quoted(relevance.name))
+    val fused =
+      Found(Project((columns ++ measures) :+ relevance, both), columns.map(_.toAttribute), measures :+ sum)
+    fused.map(page(SortOrder(sum, Descending), fused.address, call.getK, call.getOffset))
   }
 
-  private def join(queries: LogicalPlan): LogicalPlan = {
-    val path = Seq.tabulate(call.getQueryColumn.getNamesCount)(call.getQueryColumn.getNames)
-    def refuse(problem: String): Nothing =
-      throw Internals.analysisError(s"SEARCH_JOIN: the query column ${path.mkString(".")} $problem")
-    val column = queries.resolve(path, session.sessionState.conf.resolver).getOrElse {
-      refuse(s"is not among those of the queries: ${queries.output.map(_.name).mkString(", ")}")
+  private def input(queries: LogicalPlan, name: String, path: ColumnPath): Alias = {
+    val names = Seq.tabulate(path.getNamesCount)(path.getNames)
+    def wrong(problem: String): Nothing = refuse(s"the query column ${names.mkString(".")} $problem")
+    val column = queries.resolve(names, session.sessionState.conf.resolver).getOrElse {
+      wrong(s"is not among those of the queries: ${queries.output.map(_.name).mkString(", ")}")
     }
     val plain = column.transformUp { case alias: Alias => alias.child }
-    val value = column.dataType match {
-      case _: StringType | NullType if call.hasSearch => Cast(plain, StringType)
-      case ArrayType(_: NumericType, _) if call.hasNearest => Cast(plain, ArrayType(FloatType))
-      case other =>
-        refuse(s"must be ${if (call.hasSearch) "STRING" else "an array of numbers"}, not ${other.sql}")
+    val value = (name, column.dataType) match {
+      case ("text", _: StringType | NullType) => Cast(plain, BinaryType)
+      case ("vector", ArrayType(_: NumericType, _)) => Cast(plain, ArrayType(FloatType))
+      case (_, other) =>
+        wrong(s"must be ${if (name == "text") "STRING" else "an array of numbers"}, not ${other.sql}")
     }
-    val row = CreateNamedStruct(queries.output.flatMap(field => Seq(Literal(field.name), field)))
-    val asked = Project(Seq(Alias(value, "value")(), Alias(row, "row")()), queries)
-    val allowed = Some(relation()).filter(_ => call.hasFilter).map { rows =>
-      Project(rows.output.filter(_.name == "_rowaddr"), filtered(before = true)(rows))
-    }
-    val stored = relation().output
-    val columns = (returned ++ rowId).flatMap(name => stored.find(_.name == name))
-    val added = Seq(
-      "_query" -> row.dataType,
-      (if (call.hasSearch) "_score" else "_distance") -> FloatType,
-      "_rank" -> IntegerType
-    ).map { case (name, dataType) => AttributeReference(name, dataType, nullable = false)() }
-    val children = asked +: allowed.toSeq
-    val (own, ids) = columns.splitAt(returned.length)
-    Project(
-      own ++ added ++ ids,
-      SearchJoin(table, call, columns, added, children.flatMap(_.output), children)
-    )
+    Alias(value, s"__$name")()
+  }
+
+  /** Its measures begin with the query's row, and end with the rank. */
+  private def join(queries: LogicalPlan, k: Int): Found = {
+    val paths =
+      Seq("text" -> call.getTextColumn, "vector" -> call.getVectorColumn).filter(_._2.getNamesCount > 0)
+    val row =
+      Alias(CreateNamedStruct(queries.output.flatMap(field => Seq(Literal(field.name), field))), "_query")()
+    val asked = Project(row +: paths.map { case (name, path) => input(queries, name, path) }, queries)
+    val (own, shared) = JoinFilter.split(filter.filter(_ => call.getPrefilter))
+    val allowed =
+      Some(source()).filter(rows => shared.nonEmpty || rows.plan.exists(_.isInstanceOf[Filter])).map { rows =>
+        Project(Seq(rows.address), shared.fold(rows.plan)(Filter(_, rows.plan)))
+      }
+    val measures = Types
+      .toSpark(call.getMeasuresList)
+      .map(own => AttributeReference(own.name, own.dataType, own.nullable)())
+    val added =
+      AttributeReference("_query", row.dataType, nullable = false)() +: measures :+ AttributeReference(
+        "_rank",
+        IntegerType,
+        nullable = false
+      )()
+    val children = own.fold[LogicalPlan](asked)(JoinFilter.pending(_, asked, source().plan)) +: allowed.toSeq
+    val inputs = asked.output ++ allowed.toSeq.flatMap(_.output)
+    // A view's filters are among the allowed rows, and its columns are made of the winners.
+    source()
+      .copy(measures = added)
+      .map(_.transformUp {
+        case relation: DataSourceV2Relation =>
+          SearchJoin(table, call.toBuilder.setK(k max 1).build, relation.output, added, inputs, children)
+        case Project(list, child) => Project(list ++ added, child)
+        case other => other.children.head
+      })
   }
 }

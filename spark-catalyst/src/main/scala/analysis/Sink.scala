@@ -4,6 +4,7 @@ package analysis
 import java.util.{Base64, HashMap => JHashMap}
 
 import io.lancet.proto.HiddenColumn
+import io.lancet.spark.CatalogFunction
 import io.lancet.spark.scan.LancetScanBuilder
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.plans.logical._
@@ -13,50 +14,100 @@ import org.apache.spark.sql.util.CaseInsensitiveStringMap
 
 import compat.Internals
 
-/** Has an expression computed further down a plan, and carries its value back up as a column. */
+/**
+ * Has a value computed further down a plan, and carries it back up as a column. It goes down while nodes
+ * only pass rows on, until `bottom` takes one. `bottom` gets the expressions that came along, in that
+ * node's terms. `gather` adds some from each filter on the way.
+ */
+final class Sink(definitions: => Map[Long, LogicalPlan], gather: Expression => Seq[Expression] = _ => Nil)(
+    bottom: PartialFunction[(LogicalPlan, Seq[Expression]), Option[Sink.Sunk]]
+) {
+
+  /** One result for each place that can compute it. `table` is an alias that the way must pass first. */
+  def into(plan: LogicalPlan, all: Seq[Expression], table: Option[String] = None): Seq[Sink.Sunk] = {
+    val own = all.filter(one =>
+      one.deterministic && one.references.nonEmpty && one.references.subsetOf(plan.outputSet)
+    )
+    def onto(other: LogicalPlan) = into(other, own.map(Sink.onto(_, plan, other)), table)
+    bottom
+      .lift((plan, own))
+      .map(_.filter(_ => table.isEmpty).toSeq)
+      .getOrElse(plan match {
+        case Project(list, child) =>
+          val aliases = list.collect { case alias: Alias => alias.exprId -> alias.child }.toMap
+          val inlined = own.map(_.transformUp { case column: Attribute =>
+            aliases.getOrElse(column.exprId, column)
+          })
+          into(child, inlined, table).map { case (widened, value) =>
+            (Project(list :+ value, widened), value)
+          }
+        case view: View => into(view.child, own, table)
+        case reference: CTERelationRef =>
+          definitions.get(reference.cteId).filter(_.deterministic).toSeq.flatMap(onto).map {
+            case (widened, value) =>
+              val renamed = definitions(reference.cteId).output.zip(plan.output)
+              (
+                Project(
+                  renamed.map { case (inner, own) => Alias(inner, own.name)(own.exprId) } :+ value,
+                  widened
+                ),
+                value
+              )
+          }
+        case union: Union =>
+          val branches = union.children.map(branch => branch -> onto(branch)).collect {
+            case (branch, Seq((widened, value))) =>
+              Project(branch.output :+ value, widened)
+          }
+          Seq(branches)
+            .filter(_.length == union.children.length)
+            .map(all => Sink.last(union.withNewChildren(all)))
+        case alias: SubqueryAlias if table.exists(!_.equalsIgnoreCase(alias.alias)) => Nil
+        case _: Filter | _: Join | _: Sort | _: SubqueryAlias |
+            _: GlobalLimit | _: LocalLimit | _: Offset | _: Window | _: Generate |
+            _: RepartitionOperation | _: Sample | _: ResolvedHint | _: Deduplicate | _: WithCTE =>
+          below(plan, own, table.filterNot(_ => plan.isInstanceOf[SubqueryAlias])).flatMap {
+            case (node, value) =>
+              node.output.find(_.exprId == value.exprId).map((node, _))
+          }
+        case _ => Nil
+      })
+  }
+
+  /** The same for the children of a node, whatever that is. */
+  def below(node: LogicalPlan, all: Seq[Expression], table: Option[String] = None): Seq[Sink.Sunk] = {
+    val more = all ++ Some(node).collect { case Filter(condition, _) => gather(condition) }.getOrElse(Nil)
+    node.children.zipWithIndex.flatMap { case (child, index) =>
+      into(child, more, table).map { case (widened, value) =>
+        (node.withNewChildren(node.children.updated(index, widened)), value)
+      }
+    }
+  }
+
+  def replace(node: LogicalPlan, expressions: Seq[Expression]): LogicalPlan =
+    Sink.replace(node, expressions)((current, expression) => below(current, Seq(expression)).headOption)
+}
+
 object Sink {
 
   /** The plan with one more output, and that output. */
-  type Sunk = Option[(LogicalPlan, Attribute)]
+  type Sunk = (LogicalPlan, Attribute)
 
-  /** Goes down while nodes only pass rows on. `bottom` decides at the first that does not. */
-  def apply(plan: LogicalPlan, expression: Expression)(bottom: (LogicalPlan, Expression) => Sunk): Sunk =
-    plan match {
-      case project: Project =>
-        val aliases = project.projectList.collect { case alias: Alias => alias.exprId -> alias.child }.toMap
-        val inlined = expression.transformUp { case attribute: Attribute =>
-          aliases.getOrElse(attribute.exprId, attribute)
-        }
-        if (!inlined.deterministic) None
-        else
-          apply(project.child, inlined)(bottom).map { case (child, value) =>
-            (Project(project.projectList :+ value, child), value)
-          }
-      case _: Filter | _: Join | _: Sort | _: SubqueryAlias | _: GlobalLimit | _: LocalLimit =>
-        intoChild(plan, expression)(bottom).map { case (node, value) =>
-          (node, node.output.find(_.exprId == value.exprId).get)
-        }
-      case _ => bottom(plan, expression)
-    }
+  def last(widened: LogicalPlan): Sunk = (widened, widened.output.last)
 
-  private def intoChild(node: LogicalPlan, expression: Expression)(
-      bottom: (LogicalPlan, Expression) => Sunk
-  ): Sunk = {
-    val index = node.children.indexWhere(child =>
-      expression.references.nonEmpty && expression.references.subsetOf(child.outputSet)
-    )
-    node.children.lift(index).flatMap(apply(_, expression)(bottom)).map { case (child, value) =>
-      (node.withNewChildren(node.children.updated(index, child)), value)
-    }
+  /** An expression on one plan's columns, for another that has them in the same places. */
+  def onto(expression: Expression, plan: LogicalPlan, other: LogicalPlan): Expression = {
+    val same = plan.output.map(_.exprId).zip(other.output).toMap
+    expression.transformUp { case attribute: Attribute => same.getOrElse(attribute.exprId, attribute) }
   }
 
   /** Replaces each of a node's `expressions` that can be sunk by its column. The output stays as it is. */
   def replace(node: LogicalPlan, expressions: Seq[Expression])(
-      bottom: (LogicalPlan, Expression) => Sunk
+      sink: (LogicalPlan, Expression) => Option[Sunk]
   ): LogicalPlan = {
     val (widened, values) = expressions.distinct.foldLeft((node, Map.empty[Expression, Attribute])) {
       case ((current, values), expression) =>
-        intoChild(current, expression)(bottom).fold((current, values)) { case (next, value) =>
+        sink(current, expression).fold((current, values)) { case (next, value) =>
           (next, values + (expression -> value))
         }
     }
@@ -78,12 +129,10 @@ object Sink {
   }
 
   /** Adds a column that the scan computes. Its definition travels in the relation's options. */
-  def hide(
-      relation: DataSourceV2Relation,
-      column: HiddenColumn.Builder
-  ): (DataSourceV2Relation, Attribute) = {
+  def hide(relation: DataSourceV2Relation, column: HiddenColumn.Builder): Sunk = {
     val name = LancetScanBuilder.HIDDEN + relation.options.size
-    val attribute = AttributeReference(name, if (column.hasPredicate) BooleanType else FloatType)()
+    val other = if (column.hasExplanation) CatalogFunction.resultOf("lance_explain") else FloatType
+    val attribute = AttributeReference(name, if (column.hasPredicate) BooleanType else other)()
     val options = new JHashMap[String, String](relation.options.asCaseSensitiveMap)
     options.put(name, Base64.getEncoder.encodeToString(column.build.toByteArray))
     val widened = Internals.copy(relation) {

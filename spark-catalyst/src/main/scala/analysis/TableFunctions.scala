@@ -6,8 +6,9 @@ import io.lancet.proto.{CallFunction, Failure, Name, Request, Value, Values}
 import io.lancet.spark.{Engine, LancetDataSource, LancetTable, Types}
 import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.FunctionIdentifier
-import org.apache.spark.sql.catalyst.expressions.{Expression, ExpressionInfo, SubqueryExpression}
-import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
+import org.apache.spark.sql.catalyst.analysis.UnresolvedTableValuedFunction
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.plans.logical.{LogicalPlan, OneRowRelation, Project}
 import org.apache.spark.sql.catalyst.util.ArrayData
 import org.apache.spark.sql.types._
 import org.apache.spark.unsafe.types.UTF8String
@@ -53,31 +54,70 @@ object TableFunctions {
     val queries = arguments.collectFirst {
       case (_, table: SubqueryExpression) if Internals.isTableArgument(table) => table
     }
-    val call = CallFunction.newBuilder.setFunction(function)
-    arguments.foreach { case (name, expression) =>
-      val value =
-        if (queries.contains(expression)) Some(Types.toValue(UTF8String.fromString("TABLE")))
-        else Constant.unapply(expression).flatMap(toValue(_, expression.dataType))
-      val checked = value.getOrElse {
-        refuse(
-          s"arguments must be constant strings, numbers, booleans or arrays, and ${expression.sql} is none"
-        )
-      }
-      call.addArguments(CallFunction.Argument.newBuilder.setName(name).setValue(checked))
-    }
     val table =
       arguments.take(1).find(_._1.isEmpty).orElse(arguments.find(_._1.equalsIgnoreCase("table"))) match {
         case Some((_, Constant(text: UTF8String))) if text.toString.trim.nonEmpty => text.toString.trim
         case _ => refuse(s"it needs the name or the path of a table, as a string. Usage: ${Usages(function)}")
       }
-    val name = nameOf(session, table).getOrElse(refuse(s"$table is not a table of a Lancet catalog"))
+    val name = nameOf(session, table)
+    val view = if (name.isEmpty) Some(session.table(table).queryExecution.analyzed) else None
+    val viewed = view.flatMap(_.collectFirst { case LancetRelation(_, first) => first })
+    val call = name.map(CallFunction.newBuilder.setTable(_)).orElse(viewed.map(_.viewed)).getOrElse {
+      refuse(s"$table is not a table of a Lancet catalog, or a view of one")
+    }
+    for (plan <- view; lineage = new Lineage(plan); column <- plan.output) {
+      val own = CallFunction.ViewColumn.newBuilder.setName(column.name)
+      lineage
+        .of(column, Seq(plan))
+        .flatten
+        .filter(_.table eq viewed.get)
+        .foreach(stored => own.setStored(Types.path(stored.path: _*)))
+      call.addView(own)
+    }
+    val subqueries = arguments.zipWithIndex.flatMap { case ((name, expression), index) =>
+      val isSubquery =
+        expression.exists(_.isInstanceOf[ScalarSubquery]) && !SubExprUtils.containsOuter(expression)
+      val subquery = Some(Alias(expression, s"argument ${index + 1}")()).filter(_ => isSubquery)
+      val standIn = subquery.map(_.name).orElse(queries.filter(_ == expression).map(_ => "TABLE"))
+      val value = standIn.map(text => Types.toValue(UTF8String.fromString(text)))
+      val checked =
+        value.orElse(Constant.unapply(expression).flatMap(toValue(_, expression.dataType))).getOrElse {
+          refuse(
+            s"arguments must be constant strings, numbers, booleans or arrays, and ${expression.sql} is none. " +
+              "For a search for each row of another table, as with LATERAL, use SEARCH_JOIN"
+          )
+        }
+      call.addArguments(
+        CallFunction.Argument.newBuilder.setName(name).setValue(checked).setIsSubquery(isSubquery)
+      )
+      subquery
+    }
     val bound =
       try
         BindAnalysers
-          .refusing(Engine.call(Request.newBuilder.setCallFunction(call.setTable(name))))
+          .refusing(Engine.call(Request.newBuilder.setCallFunction(call.setFunction(function))))
           .getBoundCall
       catch { case error: LancetException if error.kind == Failure.Kind.NO_TABLE => refuse(error.getMessage) }
-    new SearchPlan(session, new LancetTable(name, bound.getTable), bound).build(queries.map(_.plan))
+    val plan = new SearchPlan(
+      session,
+      viewed.getOrElse(new LancetTable(name.get, bound.getTable)),
+      view,
+      bound,
+      refuse
+    )
+    def named = session.table(bound.getQueries).queryExecution.analyzed
+    plan.build(
+      if (subqueries.nonEmpty) Project(subqueries, OneRowRelation()) else queries.fold(named)(_.plan)
+    )
+  }
+
+  /** Spark leaves a scalar subquery unresolved in such a call. */
+  def resolveSubqueries(session: SparkSession)(plan: LogicalPlan): LogicalPlan = plan.resolveOperators {
+    case call: UnresolvedTableValuedFunction if Usages.keys.exists(call.name.last.equalsIgnoreCase) =>
+      call.transformExpressions {
+        case subquery: ScalarSubquery if !subquery.resolved =>
+          subquery.withNewPlan(session.sessionState.analyzer.execute(subquery.plan))
+      }
   }
 
   private def nameOf(session: SparkSession, table: String): Option[Name] =

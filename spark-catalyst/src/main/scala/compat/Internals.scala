@@ -42,6 +42,12 @@ object Internals {
 
   def isTableArgument(argument: Expression): Boolean = argument.productPrefix.startsWith("FunctionTable")
 
+  /** The marker's class has another name in Spark 3.4. */
+  def parameterName(marker: Expression): Option[String] =
+    Some(marker)
+      .filter(own => Seq("Parameter", "NamedParameter").contains(own.productPrefix))
+      .map(_.productElement(0).toString)
+
   /** A name appears once for each overload. */
   def parserMethods: Seq[String] =
     classOf[ParserInterface].getMethods.toSeq

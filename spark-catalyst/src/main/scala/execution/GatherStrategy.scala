@@ -2,28 +2,35 @@ package io.lancet.spark.catalyst
 package execution
 
 import io.lancet.spark.scan.LancetScan
-import org.apache.spark.sql.catalyst.expressions.{Literal, SubqueryExpression}
-import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, Sum}
+import org.apache.spark.sql.catalyst.expressions.{Literal, RowOrdering, SubqueryExpression}
 import org.apache.spark.sql.catalyst.plans.logical._
 import org.apache.spark.sql.execution.{SparkPlan, SparkStrategy}
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
 
 import analysis.SearchPlan
 import compat.Guard
+import optimizer.CountFacets
 
 /** Plans counts or a top-k, with the projections, filters, sort and limit above it, as one driver-side step. */
 object GatherStrategy extends SparkStrategy {
   val guard: Guard = Guard("answers without a job")
 
   override def apply(plan: LogicalPlan): Seq[SparkPlan] = guard(Seq.empty[SparkPlan]) {
-    val top = plan match {
-      case ReturnAnswer(child) => child
-      case other => other
-    }
+    val whole = Some(plan).collect { case ReturnAnswer(child) => child }.getOrElse(plan)
+    val top = withFacets(whole)
     val gather = scanUnder(top, limited = false).map(scan => LancetGatherExec(top.output, Steps(top, scan)))
     // Spark would first ask for them outside the guard.
     gather.foreach(_.metrics)
-    if (gather.isEmpty) lowered(plan).map(planLater).toSeq else gather.toSeq
+    // Adaptive execution finds its stages by the logical nodes, so only the top one may change.
+    val counted = Some(top).filter(own => own.isInstanceOf[Aggregate] && (own ne whole))
+    if (gather.isEmpty) counted.orElse(lowered(plan)).map(planLater).toSeq else gather.toSeq
+  }
+
+  private def withFacets(plan: LogicalPlan): LogicalPlan = plan match {
+    case counts: Aggregate => CountFacets(counts).getOrElse(counts)
+    case _: GlobalLimit | _: LocalLimit | _: Project | _: Offset | _: Filter | _: Sort =>
+      plan.mapChildren(withFacets)
+    case _ => plan
   }
 
   /** Spark's top-k makes room for twice its limit at once, so a huge one is cut to the table's rows. */
@@ -42,9 +49,7 @@ object GatherStrategy extends SparkStrategy {
   }
 
   private def scanUnder(plan: LogicalPlan, limited: Boolean): Option[LancetScan] = {
-    def simple = plan.expressions.forall(expression =>
-      expression.deterministic && !expression.exists(_.isInstanceOf[SubqueryExpression])
-    )
+    def simple = isSimple(plan)
     plan match {
       case relation: DataSourceV2ScanRelation =>
         Some(relation.scan).collect { case scan: LancetScan if scan.isGathered => scan }
@@ -55,7 +60,9 @@ object GatherStrategy extends SparkStrategy {
       case sort: Sort =>
         val isFew = limited || sort.child.maxRows.nonEmpty
         scanUnder(sort.child, limited = false).filter(scan => simple && (isFew || scan.mayGatherGroups))
-      case sums: Aggregate => groupsUnder(sums.child).filter(scan => simple && addsUpGroups(sums, scan))
+      // The first above such a scan adds up its counts.
+      case sums: Aggregate =>
+        groupsUnder(sums.child).filter(_ => simple && RowOrdering.isOrderable(sums.groupingExpressions))
       case _ => None
     }
   }
@@ -63,13 +70,10 @@ object GatherStrategy extends SparkStrategy {
   private def groupsUnder(plan: LogicalPlan): Option[LancetScan] = plan match {
     case relation: DataSourceV2ScanRelation =>
       Some(relation.scan).collect { case scan: LancetScan if scan.mayGatherGroups => scan }
-    case Project(list, child) if list.forall(_.deterministic) => groupsUnder(child)
+    case _ if CountFacets.passesRows(plan) && isSimple(plan) => groupsUnder(plan.children.head)
     case _ => None
   }
 
-  /** Whether it is what Spark puts above a pushed count. A gathered group comes once, so its sum is its count. */
-  private def addsUpGroups(sums: Aggregate, scan: LancetScan): Boolean =
-    sums.groupingExpressions.length == scan.readSchema.length - 1 && sums.aggregateExpressions
-      .flatMap(_.collect { case call: AggregateExpression => call })
-      .forall(call => call.aggregateFunction.isInstanceOf[Sum] && !call.isDistinct && call.filter.isEmpty)
+  private def isSimple(plan: LogicalPlan): Boolean =
+    plan.expressions.forall(own => own.deterministic && !own.exists(_.isInstanceOf[SubqueryExpression]))
 }

@@ -15,29 +15,31 @@ import org.apache.spark.{Partition, Partitioner, TaskContext}
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.expressions._
-import org.apache.spark.sql.catalyst.util.ArrayData
 import org.apache.spark.sql.execution.metric.SQLMetric
-import org.apache.spark.sql.types.{FloatType, IntegerType, StructType}
-import org.apache.spark.unsafe.types.UTF8String
+import org.apache.spark.sql.types.{IntegerType, StructField, StructType}
 
-/** Sends batches of queries through the steps of a join's plan. It never looks inside a step's bytes. */
-final class JoinSteps(@transient plan: JoinPlan, metrics: Map[String, SQLMetric]) extends Serializable {
+/**
+ * Sends batches of queries through the steps of a join's plan. It never looks inside a step's bytes.
+ * The query's row comes after the `stored` columns of the output.
+ */
+final class JoinSteps(
+    @transient plan: JoinPlan,
+    metrics: Map[String, SQLMetric],
+    output: StructType,
+    stored: Int
+) extends Serializable {
   import JoinSteps._
 
-  def run(
-      queries: RDD[InternalRow],
-      value: Expression,
-      row: Expression,
-      output: StructType
-  ): RDD[InternalRow] = {
+  /** `inputs` are a query's row, and then its values. */
+  def run(queries: RDD[InternalRow], inputs: Seq[Expression]): RDD[InternalRow] = {
     val lanes = queries.getNumPartitions max queries.context.defaultParallelism
     // A split into one drops nothing. It tells Spark that rows in another order would give other batches.
-    val cut = new Batches(queries, value, row, plan.getBatchQueries).randomSplit(Array(1.0), 0).head
+    val cut = new Batches(queries, inputs, plan.getBatchQueries).randomSplit(Array(1.0), 0).head
     // The shuffle spreads the work evenly, and keeps the queries for the steps that read them twice.
     val batches = cut.partitionBy(Lanes(1, lanes))
     val ranked = Seq.tabulate(plan.getRoundsCount)(plan.getRounds).foldLeft(batches)(round(lanes))
     val request = queries.context.broadcast(plan.getFetch.toByteArray)
-    ranked.mapPartitions(fetch(request.value, output, _))
+    ranked.mapPartitions(fetch(request.value, _))
   }
 
   private def start(request: Array[Byte], message: Array[Byte]): Call = {
@@ -84,19 +86,10 @@ final class JoinSteps(@transient plan: JoinPlan, metrics: Map[String, SQLMetric]
     }
   }
 
-  private def fetch(
-      request: Array[Byte],
-      output: StructType,
-      batches: Iterator[Record]
-  ): Iterator[InternalRow] = {
-    val stored = output.length - 3
-    val fetched = StructType(output.take(stored))
-      .add("query", IntegerType)
-      .add("measure", FloatType)
-      .add("rank", IntegerType)
-    val ordinals = (0 until stored) ++ Seq(stored + 3, stored + 1, stored + 2)
-    val project = UnsafeProjection.create(ordinals.zip(output).map { case (ordinal, field) =>
-      BoundReference(ordinal, field.dataType, field.nullable)
+  private def fetch(request: Array[Byte], batches: Iterator[Record]): Iterator[InternalRow] = {
+    val fetched = StructType(output.updated(stored, StructField("query", IntegerType)))
+    val project = UnsafeProjection.create(output.zipWithIndex.map { case (field, index) =>
+      BoundReference(if (index == stored) output.length else index, field.dataType, field.nullable)
     })
     val (query, joined) = (new UnsafeRow(1), new JoinedRow)
     var call: Option[Call] = None
@@ -143,31 +136,20 @@ private object JoinSteps {
       firstParent[T].iterator(part, task)
   }
 
-  final class Batches(queries: RDD[InternalRow], value: Expression, row: Expression, size: Int)
+  final class Batches(queries: RDD[InternalRow], inputs: Seq[Expression], size: Int)
       extends RDD[Record](queries) {
     override protected def getPartitions: Array[Partition] = firstParent[InternalRow].partitions
 
-    private def message(value: Any): JoinBatch.Query = value match {
-      case vector: ArrayData =>
-        val query = JoinBatch.Query.newBuilder
-        for (index <- 0 until vector.numElements()) {
-          query.addVector(if (vector.isNullAt(index)) Float.NaN else vector.getFloat(index))
-        }
-        query.build
-      case text =>
-        JoinBatch.Query.newBuilder.setText(unsafeWrap(text.asInstanceOf[UTF8String].clone.getBytes)).build
-    }
-
     override def compute(part: Partition, task: TaskContext): Iterator[Record] = {
-      val unsafe = UnsafeProjection.create(Seq(row))
-      val asked = firstParent[InternalRow].iterator(part, task).filter(value.eval(_) != null)
+      val (row, values) = (UnsafeProjection.create(inputs.take(1)), UnsafeProjection.create(inputs.tail))
+      val asked = firstParent[InternalRow].iterator(part, task)
       Iterator.from(0).takeWhile(_ => asked.hasNext).map { number =>
         val (batch, rows) = (JoinBatch.newBuilder, ArrayBuffer.empty[Array[Byte]])
         var bytes = 0L
         while (rows.length < size && bytes < BatchBytes && asked.hasNext) {
           val query = asked.next()
-          batch.addQueries(message(value.eval(query)))
-          rows += unsafe(query).copy().getBytes
+          batch.addQueries(unsafeWrap(values(query).copy().getBytes))
+          rows += row(query).copy().getBytes
           bytes += rows.last.length
         }
         ((0, part.index.toLong << 32 | number), (batch.build.toByteArray +: rows).toArray)

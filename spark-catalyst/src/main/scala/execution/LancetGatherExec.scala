@@ -1,7 +1,7 @@
 package io.lancet.spark.catalyst
 package execution
 
-import scala.collection.mutable.ArrayBuffer
+import scala.collection.mutable
 
 import io.lancet.spark.scan.{LancetScan, ScanMetric}
 import org.apache.spark.SparkContext
@@ -14,7 +14,7 @@ import org.apache.spark.sql.catalyst.plans.physical.{Partitioning, SinglePartiti
 import org.apache.spark.sql.connector.metric.CustomTaskMetric
 import org.apache.spark.sql.execution.{LeafExecNode, QueryExecution, SQLExecution, SparkPlan}
 import org.apache.spark.sql.execution.metric.{SQLMetric, SQLMetrics}
-import org.apache.spark.sql.types.StructType
+import org.apache.spark.sql.types.{LongType, StructType}
 
 /** Not a tree node, so that Spark neither prints nor rewrites the steps. */
 final case class Steps(plan: LogicalPlan, scan: LancetScan)
@@ -75,10 +75,28 @@ final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Step
       case Project(list, child) =>
         run(child, needed, scanned).map(new InterpretedProjection(list, child.output))
       case sums: Aggregate =>
-        val counts = sums.aggregateExpressions.map(_.transform { case sum: AggregateExpression =>
-          sum.aggregateFunction.children.head
+        val input = sums.child.output
+        val sum = sums.aggregateExpressions.flatMap(_.collect { case own: AggregateExpression => own }).head
+        val count = input.indexWhere(sum.references.contains)
+        val order = new InterpretedOrdering(sums.groupingExpressions.map(SortOrder(_, Ascending)), input)
+        val groups = mutable.TreeMap.empty[InternalRow, Long](order)
+        run(sums.child, Long.MaxValue, scanned).foreach(row =>
+          groups(row) = groups.getOrElse(row, 0L) + row.getLong(count)
+        )
+        val columns = sums.aggregateExpressions.map(_.transform { case _: AggregateExpression =>
+          BoundReference(input.length, LongType, nullable = false)
         })
-        run(sums.child, needed, scanned).map(new InterpretedProjection(counts, sums.child.output))
+        groups.iterator
+          .map { case (row, total) => new JoinedRow(row, InternalRow(total)) }
+          .map(new InterpretedProjection(columns, input))
+      case step: Generate =>
+        val generator = BindReferences.bindReference(step.generator, step.child.output)
+        val none = List(new GenericInternalRow(step.generatorOutput.length)).filter(_ => step.outer)
+        run(step.child, Long.MaxValue, scanned)
+          .flatMap(row =>
+            Some(Nil ++ generator.eval(row)).filter(_.nonEmpty).getOrElse(none).map(new JoinedRow(row, _))
+          )
+          .map(new InterpretedProjection(step.output, step.child.output ++ step.generatorOutput))
       case Filter(condition, child) =>
         run(child, Long.MaxValue, scanned).filter(
           Predicate.createInterpreted(BindReferences.bindReference(condition, child.output)).eval
@@ -89,7 +107,9 @@ final case class LancetGatherExec(output: Seq[Attribute], @transient steps: Step
         // Rows can be long, so no more of them wait than are kept.
         run(sort.child, Long.MaxValue, scanned)
           .grouped((kept max LancetGatherExec.FewestSorted) min LancetGatherExec.MostSorted)
-          .foldLeft(ArrayBuffer.empty[InternalRow])((first, more) => (first ++ more).sorted(order).take(kept))
+          .foldLeft(mutable.ArrayBuffer.empty[InternalRow])((first, more) =>
+            (first ++ more).sorted(order).take(kept)
+          )
           .iterator
       case _ => scanned.map(toUnsafe(plan.schema))
     }

@@ -35,8 +35,9 @@ final case class LancetSearchJoinExec(
       .foreach(rows => planned.addAllowed(unsafeWrap(rows)))
     val plan = Engine.call(Request.newBuilder.setPlanJoin(planned)).getJoinPlan
     plan.getWarningsList.forEach(warning => logWarning(warning.replace("{table}", table)))
-    val queries = BindReferences.bindReferences[Expression](inputs.take(2), children.head.output)
-    new JoinSteps(plan, metrics).run(children.head.execute(), queries.head, queries.last, schema)
+    val queries =
+      BindReferences.bindReferences[Expression](inputs.take(1 + spec.getInputsCount), children.head.output)
+    new JoinSteps(plan, metrics, schema, spec.getColumnsCount).run(children.head.execute(), queries)
   }
 
   override protected def withNewChildrenInternal(children: IndexedSeq[SparkPlan]): LancetSearchJoinExec =

@@ -3,9 +3,10 @@ package execution
 
 import io.lancet.proto.{JoinSpec, Request}
 import io.lancet.spark.{Engine, Types}
+import org.apache.spark.sql.catalyst.expressions.{Attribute, AttributeReference}
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.execution.{SparkPlan, SparkStrategy}
-import org.apache.spark.sql.types.{StructField, StructType}
+import org.apache.spark.sql.types.{IntegerType, StructField, StructType}
 
 import analysis.SearchJoin
 import compat.Guard
@@ -17,15 +18,22 @@ object SearchJoinStrategy extends SparkStrategy {
   }
 
   private def exec(join: SearchJoin): SparkPlan = {
-    val columns =
-      join.columns.map(column => StructField(column.name, column.dataType, column.nullable, column.metadata))
+    def fields(columns: Seq[Attribute]) =
+      Types.toFields(
+        StructType(columns.map(own => StructField(own.name, own.dataType, own.nullable, own.metadata)))
+      )
     val spec = JoinSpec.newBuilder
       .setTable(join.version.getOrElse(join.table.resolve(java.util.Collections.emptyMap())))
-      .addAllColumns(Types.toFields(StructType(columns)))
+      .addAllColumns(fields(join.columns))
+      .addAllInputs(fields(join.inputs.tail.dropRight(join.children.length - 1)))
+      .addAllAdded(fields(AttributeReference("_query", IntegerType)() +: join.added.tail))
       .setTableName(join.table.name)
       .setK(join.call.getK)
       .setSettings(Engine.settings())
-    if (join.call.hasSearch) spec.setSearch(join.call.getSearch) else spec.setNearest(join.call.getNearest)
+    if (join.call.hasSearch) spec.setSearch(join.call.getSearch)
+    if (join.call.hasNearest) spec.setNearest(join.call.getNearest)
+    if (join.call.hasFusion) spec.setFusion(join.call.getFusion)
+    join.condition.foreach(spec.setCondition)
     val description = Engine.call(Request.newBuilder.setPlanJoin(spec)).getJoinPlan.getDescription
     LancetSearchJoinExec(
       join.table.name,

@@ -39,7 +39,8 @@ final case class Search(
     options: String = "",
     slop: Long = 0,
     analysers: Seq[String] = Nil,
-    vocabulary: Option[Vocabulary] = None
+    vocabulary: Option[Vocabulary] = None,
+    names: Seq[String] = Nil
 ) extends Expression
     with Analysing {
 
@@ -50,6 +51,7 @@ final case class Search(
   override def prettyName: String = kind match {
     case Kind.PHRASE => "lance_phrase"
     case Kind.MULTI_MATCH => "lance_multi_match"
+    case Kind.QUERY => "lance_query"
     case _ => "lance_match"
   }
 
@@ -57,7 +59,7 @@ final case class Search(
     val extra = Seq(options).filter(_.nonEmpty).map(Literal(_)) ++ Seq(slop)
       .filter(_ != 0)
       .map(number => Literal(number.toInt))
-    if (kind == Kind.MULTI_MATCH) query +: (extra ++ columns) else children ++ extra
+    if (kind == Kind.MULTI_MATCH) query +: (extra ++ columns) else Seq(columns.head, query) ++ extra
   }
 
   override def sql: String = arguments.map(_.sql).mkString(s"$prettyName(", ", ", ")")
@@ -67,8 +69,10 @@ final case class Search(
   def message(text: Any, paths: Seq[Seq[String]] = columns.map(_ => Nil)): proto.Search = {
     val search = proto.Search.newBuilder.setKind(kind).setOptions(options).setSlop(slop)
     Option(text).foreach(text => search.setQuery(unsafeWrap(text.asInstanceOf[UTF8String].getBytes)))
-    analysers.zip(paths).foreach { case (analyser, path) =>
-      search.addColumns(proto.SearchColumn.newBuilder.setAnalyser(analyser).setPath(Types.path(path: _*)))
+    analysers.zip(paths).zip(names.padTo(paths.length, "")).foreach { case ((analyser, path), name) =>
+      search.addColumns(
+        proto.SearchColumn.newBuilder.setAnalyser(analyser).setPath(Types.path(path: _*)).setName(name)
+      )
     }
     search.build
   }

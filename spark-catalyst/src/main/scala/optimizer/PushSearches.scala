@@ -23,14 +23,14 @@ object PushSearches {
       plan.transformUp {
         case filter: Filter =>
           val onTable = LancetRelation.unapply(filter.child).nonEmpty
-          push(
+          intoTables.replace(
             filter,
             Sink.collect(filter.condition) {
               case search: Search => search
               case test @ (_: Like | _: ArrayContains) if onTable => test
             }
           )
-        case node @ (_: Project | _: Join) => push(node, node.expressions.flatMap(searchesIn))
+        case node @ (_: Project | _: Join) => intoTables.replace(node, node.expressions.flatMap(searchesIn))
         case aggregate: Aggregate =>
           // Outside an aggregate function, a search may be of a grouping column, which the hidden one is not.
           def split(expression: Expression): (Seq[Search], Seq[Search]) = expression match {
@@ -42,50 +42,43 @@ object PushSearches {
               }
           }
           val (inside, outside) = aggregate.expressions.map(split).unzip
-          push(aggregate, inside.flatten.filterNot(outside.flatten.contains))
+          intoTables.replace(aggregate, inside.flatten.filterNot(outside.flatten.contains))
       }
 
   private def searchesIn(expression: Expression): Seq[Search] = Sink.collect(expression) {
     case search: Search => search
   }
 
-  private def push(node: LogicalPlan, expressions: Seq[Expression]): LogicalPlan =
-    Sink.replace(node, expressions) {
-      case (LancetRelation(relation, table), expression) =>
-        def path(column: Expression): Option[Seq[String]] =
-          ColumnPath.unapply(column).flatMap { case (attribute, below) =>
-            relation.output.find(_.exprId == attribute.exprId).map(_.name +: below)
-          }
-        def comparison(operator: Comparison.Operator, column: Expression, value: Any) = path(column).map {
-          names =>
-            Predicate.newBuilder.setComparison(
-              Comparison.newBuilder
-                .setOperator(operator)
-                .setColumn(Types.path(names: _*))
-                .addValues(Types.toValue(value))
-            )
-        }
-        val predicate = expression match {
-          case search: Search if search.analysers.nonEmpty =>
-            val paths = search.columns.flatMap(path)
-            // Spark copies a filter across an equality, but a cap on expansions is of one column.
-            val ownWords = search.vocabulary.forall(words =>
-              words.uri == table.reference.getUri && paths == Seq(words.path)
-            )
-            Constant
-              .unapply(search.query)
-              .filter(_ => ownWords && paths.length == search.columns.length)
-              .map(text => Predicate.newBuilder.setSearch(search.message(text, paths)))
-          case Like(column, Literal(pattern, StringType), '\\')
-              if column.dataType == StringType && isPlain(pattern) =>
-            comparison(Comparison.Operator.LIKE, column, pattern)
-          case ArrayContains(column, Literal(value, dataType)) if Types.isComparable(dataType) =>
-            comparison(Comparison.Operator.ARRAY_CONTAINS, column, value)
-          case _ => None
-        }
-        predicate.map(test => Sink.hide(relation, HiddenColumn.newBuilder.setPredicate(test)))
+  private val intoTables = new Sink(Map.empty)({ case (LancetRelation(relation, table), Seq(expression)) =>
+    def path(column: Expression) = ColumnPath.in(relation.output, column)
+    def comparison(operator: Comparison.Operator, column: Expression, value: Any) =
+      path(column).map { names =>
+        Predicate.newBuilder.setComparison(
+          Comparison.newBuilder
+            .setOperator(operator)
+            .setColumn(Types.path(names: _*))
+            .addValues(Types.toValue(value))
+        )
+      }
+    val predicate = expression match {
+      case search: Search if search.analysers.nonEmpty =>
+        val paths = search.columns.flatMap(path)
+        // Spark copies a filter across an equality, but a cap on expansions is of one column.
+        val ownWords =
+          search.vocabulary.forall(words => words.uri == table.reference.getUri && paths == Seq(words.path))
+        Constant
+          .unapply(search.query)
+          .filter(_ => ownWords && paths.length == search.columns.length)
+          .map(text => Predicate.newBuilder.setSearch(search.message(text, paths)))
+      case Like(column, Literal(pattern, StringType), '\\')
+          if column.dataType == StringType && isPlain(pattern) =>
+        comparison(Comparison.Operator.LIKE, column, pattern)
+      case ArrayContains(column, Literal(value, dataType)) if Types.isComparable(dataType) =>
+        comparison(Comparison.Operator.ARRAY_CONTAINS, column, value)
       case _ => None
     }
+    predicate.map(test => Sink.hide(relation, HiddenColumn.newBuilder.setPredicate(test)))
+  })
 
   /** Escapes are left to Spark, which refuses some that Arrow takes. U+FFFD stands for invalid UTF-8. */
   private def isPlain(pattern: Any): Boolean =

@@ -15,7 +15,7 @@ import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.internal.VariableSubstitution
 import org.apache.spark.sql.types.{DataType, StructType}
 
-import analysis.TableNames
+import analysis.{Parameters, TableNames}
 import compat.{Guard, Internals}
 import execution.LancetCommand
 
@@ -37,7 +37,9 @@ abstract class StatementParser(session: SparkSession, next: ParserInterface) ext
           catch { case _: ParseException => throw fault }
       }
 
-  override def parsePlan(text: String): LogicalPlan = parse(text)(next.parsePlan(text))
+  override def parsePlan(text: String): LogicalPlan = parse(text) {
+    Parameters.keep(text, next.parsePlan(text))(name => Try(next.parseExpression(s":$name")).toOption)
+  }
   override def parseQuery(text: String): LogicalPlan = next.parseQuery(text)
   override def parseExpression(text: String): Expression = next.parseExpression(text)
   override def parseTableIdentifier(text: String): TableIdentifier = next.parseTableIdentifier(text)

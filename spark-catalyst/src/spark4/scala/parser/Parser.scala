@@ -2,10 +2,11 @@ package io.lancet.spark.catalyst
 package parser
 
 import org.apache.spark.sql.SparkSession
-import org.apache.spark.sql.catalyst.parser.{ParameterContext, ParserInterface}
+import org.apache.spark.sql.catalyst.parser.{NamedParameterContext, ParameterContext, ParserInterface}
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.types.StructType
 
+import analysis.Parameters
 import compat.Internals
 
 class Parser(session: SparkSession, next: ParserInterface) extends StatementParser(session, next) {
@@ -17,7 +18,9 @@ final class ParameterParser(session: SparkSession, next: ParserInterface) extend
 
   /** The default would drop the parameters. */
   override def parsePlanWithParameters(text: String, parameters: ParameterContext): LogicalPlan =
-    parse(text)(next.parsePlanWithParameters(text, parameters))
+    parse(text)(Parameters.keep(text, next.parsePlanWithParameters(text, parameters)) { name =>
+      Some(parameters).collect { case named: NamedParameterContext => named.params }.flatMap(_.get(name))
+    })
 }
 
 object Parser {

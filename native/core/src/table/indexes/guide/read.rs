@@ -1,5 +1,7 @@
 //! Finds words by a guide, and reads their lists out of Lance's file.
 
+mod wildcard;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -76,20 +78,33 @@ fn damaged() -> Error {
     Error::new(Kind::Storage, "Lancet's own files in the segment's folder are damaged")
 }
 
-/// `None` if the shelf is damaged.
-fn on_shelf(shelf: &[u8], wanted: &[u8]) -> Option<Option<Found>> {
+/// Visits a shelf's words with their entries and blocks, while `visit` says so. `None` if it is damaged.
+fn each_on_shelf<'s>(shelf: &'s [u8], mut visit: impl FnMut(&[u8], Entry, &'s [u8]) -> bool) -> Option<()> {
     let (mut bytes, mut end) = (unsealed(shelf)?, 0);
     while !bytes.is_empty() {
         let (word, documents, block) =
             (take_bytes(&mut bytes)?, take_varint(&mut bytes)?, take_bytes(&mut bytes)?);
         let start = end + take_varint(&mut bytes)?;
         end = start + take_varint(&mut bytes)?;
-        if word == wanted {
-            let entry = Entry { documents: documents as u32, positions: start..end, ..Entry::default() };
-            return Some(Some((entry, Some(Bytes::copy_from_slice(block)))));
+        if !visit(
+            word,
+            Entry { documents: documents as u32, positions: start..end, ..Entry::default() },
+            block,
+        ) {
+            break;
         }
     }
-    Some(None)
+    Some(())
+}
+
+/// `None` if the shelf is damaged.
+fn on_shelf(shelf: &[u8], wanted: &[u8]) -> Option<Option<Found>> {
+    let mut found = None;
+    each_on_shelf(shelf, |word, entry, block| {
+        found = (word == wanted).then(|| (entry, Some(Bytes::copy_from_slice(block))));
+        found.is_none()
+    })?;
+    Some(found)
 }
 
 impl Stream {

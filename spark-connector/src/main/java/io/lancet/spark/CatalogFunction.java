@@ -22,6 +22,8 @@ public final class CatalogFunction implements UnboundFunction, ScalarFunction<Ob
               "lance_phrase",
               "lance_match_phrase",
               "lance_multi_match",
+              "lance_query",
+              "lance_explain",
               "lance_highlight",
               "lance_tokenize"));
 
@@ -67,7 +69,12 @@ public final class CatalogFunction implements UnboundFunction, ScalarFunction<Ob
   }
 
   public static DataType resultOf(String function) {
-    if (function.equals("lance_tokenize")) {
+    if (function.equals("lance_explain")) {
+      return DataType.fromDDL(
+          "ARRAY<STRUCT<search STRING, `column` STRING, term STRING, tf DOUBLE, length DOUBLE,"
+              + " average_length DOUBLE, df BIGINT, n BIGINT, idf DOUBLE, boost DOUBLE, score"
+              + " DOUBLE>>");
+    } else if (function.equals("lance_tokenize")) {
       return DataTypes.createArrayType(DataTypes.StringType, false);
     }
     return function.equals("lance_highlight") ? DataTypes.StringType : DataTypes.BooleanType;

@@ -1,5 +1,6 @@
 package io.lancet.spark;
 
+import io.lancet.proto.CallFunction;
 import io.lancet.proto.Field;
 import io.lancet.proto.FinishWrite;
 import io.lancet.proto.LoadTable;
@@ -69,6 +70,11 @@ public final class LancetTable
     this.info = info;
     this.schema = Types.toSpark(info.getFieldsList());
     this.lenient = lenient;
+  }
+
+  /** For a table function on a view of this table. */
+  public CallFunction.Builder viewed() {
+    return CallFunction.newBuilder().setTable(name).setViewed(info);
   }
 
   /** A table that the catalog has just loaded. */

@@ -187,6 +187,11 @@ public final class LancetScan
     return ScanMetric.values(preparation);
   }
 
+  /** Another scan of the same table. */
+  public LancetScan with(ScanSpec other, StructType schema) {
+    return new LancetScan(table, other, schema);
+  }
+
   public ScanSpec spec() {
     return spec;
   }

@@ -71,12 +71,7 @@ public final class LancetScanBuilder
     options.forEach(
         (key, value) -> {
           if (key.startsWith(HIDDEN)) {
-            hidden.put(
-                key,
-                Messages.decode(HiddenColumn.parser(), Base64.getDecoder().decode(value))
-                    .toBuilder()
-                    .setName(key)
-                    .build());
+            hidden.put(key, definition(value).toBuilder().setName(key).build());
           } else {
             spec.putOptions(key, value);
           }
@@ -86,6 +81,11 @@ public final class LancetScanBuilder
     // Grouping costs other queries their parallelism, so Spark 4.1's default is not taken as a yes.
     String grouping = SQLConf.get().getConfString("spark.sql.sources.v2.bucketing.enabled", null);
     spec.setTakesPartitionedParts(grouping != null && SQLConf.get().v2BucketingEnabled());
+  }
+
+  /** The hidden column that a relation's option defines. */
+  public static HiddenColumn definition(String option) {
+    return Messages.decode(HiddenColumn.parser(), Base64.getDecoder().decode(option));
   }
 
   /** Lets the server of this name's catalog answer the scan. */

@@ -1,0 +1,118 @@
+package io.lancet.spark.catalyst
+package optimizer
+
+import java.time.{Instant, ZoneId}
+
+import io.lancet.proto
+import io.lancet.spark.{Engine, Types}
+import io.lancet.spark.scan.LancetScan
+import org.apache.spark.sql.catalyst.expressions._
+import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, Count, Sum}
+import org.apache.spark.sql.catalyst.plans.logical._
+import org.apache.spark.sql.catalyst.util.DateTimeUtils
+import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
+import org.apache.spark.sql.types.{DateType, LongType, TimestampType}
+
+import analysis.Sink
+import compat.Internals
+
+/**
+ * Has a scan count the groups that Spark does not offer it: by an array's elements, or by a unit of time.
+ * The scan returns one value for each group, and all the steps above it stay, and add up its counts.
+ */
+object CountFacets {
+  private val Horizon = Instant.parse("2100-01-01T00:00:00Z")
+
+  def apply(counts: Aggregate): Option[LogicalPlan] = {
+    val steps = counts.collect { case step => step }
+    val expressions = steps.init.flatMap {
+      case Project(list, _) => list.filterNot(_.isInstanceOf[Attribute])
+      case step => step.expressions
+    }
+    val zones =
+      expressions.flatMap(_.collect { case own: TimeZoneAwareExpression => own.timeZoneId }.flatten).distinct
+    val isPlain =
+      counts.groupingExpressions.nonEmpty && zones.length < 2 && steps.tail.init.forall(passesRows)
+    val onlyCounts = expressions.forall(_.deterministic) && !expressions.exists(_.exists {
+      case AggregateExpression(Count(Seq(one: Literal)), _, false, None, _) => one.value == null
+      case other => other.isInstanceOf[AggregateExpression]
+    })
+    Some(steps.last)
+      .filter(_ => isPlain && onlyCounts)
+      .collect { case own: DataSourceV2ScanRelation => own }
+      .flatMap(counting(_, expressions, zones))
+      .map { case (relation, count) =>
+        val sum = new Sum(count).toAggregateExpression()
+        counts.transformUp {
+          case _: DataSourceV2ScanRelation => relation
+          case Project(list, child) => Project(list :+ count, child)
+          case top: Aggregate => top.transformExpressionsUp { case _: AggregateExpression => sum }
+        }
+      }
+  }
+
+  private def counting(
+      relation: DataSourceV2ScanRelation,
+      expressions: Seq[Expression],
+      zones: Seq[String]
+  ): Option[Sink.Sunk] =
+    Some(relation.scan)
+      .collect { case scan: LancetScan if relation.keyGroupedPartitioning.isEmpty => scan }
+      .flatMap { scan =>
+        val count = AttributeReference("__count", LongType, nullable = false)()
+        val schema = scan.readSchema.add(count.name, LongType, false)
+        val spec = scan.spec.toBuilder.setCount(true).addAggregates(proto.Aggregate.newBuilder)
+        spec.clearColumns().addAllColumns(Types.toFields(schema))
+        relation.output.foreach(column => spec.addFacets(Types.path(column.name)))
+        for (column <- relation.output; use <- expressions.flatMap(uses(column, _)))
+          spec.addUses(proto.FacetUse.newBuilder.setColumn(column.name).setFunction(use))
+        zones.foreach(zone => spec.setZone(rules(DateTimeUtils.getZoneId(zone))))
+        val isPossible = spec.getUsesCount > 0 && Engine
+          .invoke(proto.Request.newBuilder.setCanAggregate(spec))
+          .getValue
+          .getBoolean
+        Some(relation)
+          .filter(_ => isPossible)
+          .map(Internals.copy(_) {
+            case _: LancetScan => scan.`with`(spec.build, schema)
+            case _: Seq[_] => relation.output :+ count
+          })
+          .map(Sink.last)
+      }
+
+  def passesRows(step: LogicalPlan): Boolean = step match {
+    case generate: Generate => generate.generator.isInstanceOf[Explode]
+    case _ => step.isInstanceOf[Project] || step.isInstanceOf[Filter]
+  }
+
+  private def uses(column: Attribute, expression: Expression): Seq[String] = {
+    def is(time: Expression): Boolean = time match {
+      case cast: Cast =>
+        Seq(DateType, TimestampType).contains(cast.dataType) && cast.child.semanticEquals(column)
+      case _ => time.semanticEquals(column)
+    }
+    expression match {
+      case IsNotNull(_: Attribute) | GreaterThan(Size(_: Attribute, _), Literal(0, _)) => Nil
+      case _: Explode | _: Year | _: Quarter | _: Month | _: Hour if is(expression.children.head) =>
+        Seq(expression.prettyName)
+      case TruncTimestamp(Literal(unit, _), time, _) if is(time) => Seq(String.valueOf(unit))
+      case TruncDate(time, Literal(unit, _)) if is(time) => Seq(String.valueOf(unit))
+      case _ if is(expression) =>
+        Seq(if (expression.dataType == DateType && expression.children.nonEmpty) "day" else "")
+      case _ => expression.children.flatMap(uses(column, _))
+    }
+  }
+
+  private def rules(zone: ZoneId): proto.Zone.Builder = {
+    val message = proto.Zone.newBuilder
+      .setHorizon(Horizon.getEpochSecond)
+      .addOffsets(zone.getRules.getOffset(Instant.MIN).getTotalSeconds)
+    val all = Iterator.iterate(zone.getRules.nextTransition(Instant.MIN))(last =>
+      zone.getRules.nextTransition(last.getInstant)
+    )
+    all.takeWhile(next => next != null && next.getInstant.isBefore(Horizon)).foldLeft(message) {
+      (known, next) =>
+        known.addTransitions(next.toEpochSecond).addOffsets(next.getOffsetAfter.getTotalSeconds)
+    }
+  }
+}

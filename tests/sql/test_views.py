@@ -1,0 +1,98 @@
+"""`_score` and the table functions through views, subqueries and joins."""
+
+import pytest
+from pyspark.sql import functions as F
+from support import Db, bm25, close_to, corpus
+
+DOCUMENTS = corpus(120, seed=51)
+FOX = "lance_match(body, 'fox')"
+
+
+@pytest.fixture(scope="module")
+def table(spark):
+    db = Db(spark, "lance.db.viewed")
+    rows = [(i, body, [float(i % 13), float(i % 7)]) for i, body in DOCUMENTS]
+    db.create(rows, columns="id INT, body STRING, vector ARRAY<FLOAT>")
+    db.index()
+    db("CREATE TEMP VIEW everything AS SELECT * FROM {t}")
+    db(
+        "CREATE TEMP VIEW evens AS SELECT id AS n, body AS text, vector, -id AS minus FROM {t} WHERE id % 2 = 0"
+    )
+    db(f"CREATE TEMP VIEW foxes AS SELECT id, body FROM {{t}} WHERE {FOX}")
+    db("CREATE TEMP VIEW labels AS SELECT int(id) id, id % 3 label FROM range(120)")
+    return db.t
+
+
+@pytest.fixture
+def docs(db, table):
+    db.t = table
+    return db
+
+
+@pytest.mark.core
+def test_the_score_is_found_below_whatever_hides_it(docs):
+    expected = close_to(bm25(DOCUMENTS, "fox"))
+    for query in [
+        f"SELECT id, _score FROM everything WHERE {FOX}",
+        "SELECT id, f._SCORE FROM foxes f",
+        f"SELECT id, _score FROM (SELECT id, body AS text FROM {{t}}) WHERE {FOX.replace('body', 'text')}",
+        f"WITH d AS (SELECT * FROM {{t}}), e AS (SELECT * FROM d WHERE {FOX}) SELECT id, _score FROM e",
+        f"SELECT id, _score FROM {{t}} JOIN labels USING (id) WHERE {FOX} AND _score > 0",
+        "SELECT id, max(_score) FROM labels NATURAL JOIN foxes GROUP BY id HAVING min(_score) > 0",
+        f"WITH d AS (SELECT * FROM {{t}}) SELECT id, b._score FROM d a JOIN d b USING (id) "
+        f"WHERE lance_match(b.body, 'fox') AND lance_match(a.body, 'fox oak')",
+        f"SELECT id, _score FROM (SELECT * FROM {{t}} WHERE id < 50 UNION ALL SELECT * FROM {{t}} WHERE id >= 50) WHERE {FOX}",
+        f"WITH d AS (SELECT * FROM foxes) SELECT id, (SELECT max(_score) FROM d WHERE d.id = f.id) FROM foxes f",
+    ]:
+        assert dict(docs(query)) == expected, query
+    joined = docs.spark.table(docs.t).where(FOX).join(docs.spark.table("labels"), "id")
+    assert {row.id: row._score for row in joined.select("*", "_score").collect()} == expected
+    best = docs(f"SELECT id FROM {{t}} WHERE {FOX} ORDER BY _score DESC, id LIMIT 3")
+    assert joined.orderBy(F.desc("_score"), "id").limit(3).select("id").collect() == best
+    top = f"SELECT id FROM everything WHERE {FOX} ORDER BY _score DESC, id LIMIT 3"
+    assert docs.tasks(top) == (best, []) and "top 3 by _score" in docs.plan(top)
+    assert dict(docs("SELECT id, _score FROM foxes WHERE lance_match(body, 'fox')")) == close_to(
+        {i: 2 * score for i, score in bm25(DOCUMENTS, "fox").items()}
+    )
+    assert docs("SELECT 1 AS _score, _score + 1 FROM foxes ORDER BY _score LIMIT 1") == [(1, 2)]
+
+
+def test_a_score_without_a_meaning_is_refused_with_the_reason(docs):
+    lateral = "SELECT * FROM VALUES ('fox') q(text), LATERAL"
+    for query, words in {
+        "SELECT _score FROM everything": "needs a search",
+        "SELECT _score FROM (SELECT DISTINCT body FROM foxes)": "has merged",
+        "SELECT _score FROM foxes a JOIN foxes b USING (id)": "ambiguous",
+        "SELECT l._score FROM foxes JOIN labels l USING (id)": "needs a search",
+        f"{lateral} (SELECT id FROM {{t}} WHERE lance_match(body, q.text) ORDER BY _score DESC LIMIT 3)": "SEARCH_JOIN",
+        f"{lateral} (SELECT _score FROM everything WHERE lance_match(body, q.text))": "SEARCH_JOIN",
+        f"{lateral} SEARCH('{{t}}', q.text)": "SEARCH_JOIN",
+        "SELECT * FROM SEARCH('labels', 'fox')": "or a view of one",
+        "SELECT * FROM SEARCH('evens', 'fox', 1, 'search_columns=minus')": "first Lance table stores",
+    }.items():
+        docs.fails(query, words)
+
+
+@pytest.mark.core
+def test_the_table_functions_take_a_view(docs):
+    docs("CREATE OR REPLACE TEMP VIEW asked AS SELECT 'fox oak' text, array(3.0, 2.0) v, 10 n")
+    join = (
+        "SEARCH_JOIN('%s', '{body}', 'asked', 'text', 4, 'query_vector_column=v', '{id} <> _query.n{more}')"
+    )
+    for call, order in {
+        """SEARCH('%s', 'fox oak', 4, 'filter="{id} > 9{more}"')""": "_score",
+        """VECTOR_SEARCH('%s', array(3, 2), 4, 'filter="{id} > 9{more}"')""": "_distance",
+        """HYBRID_SEARCH('%s', array(3, 2), 'fox oak', 4, 'filter="{id} > 9{more}"')""": "_relevance_score",
+        join: "_rank",
+    }.items():
+        on_view = call.format(id="n", body="text", more="") % "evens"
+        on_table = call.format(id="id", body="body", more=" AND id % 2 = 0").replace("%s", "{t}")
+        expected = docs(f"SELECT id, body, -id, {order} FROM {on_table} ORDER BY {order}, id")
+        assert docs(f"SELECT n, text, minus, {order} FROM {on_view} ORDER BY {order}, n") == expected
+        assert len(expected) == 4
+    assert "top 10 by _score" in docs.plan("SELECT * FROM SEARCH('everything', 'fox')")
+    docs("CREATE OR REPLACE TEMP VIEW labelled AS SELECT * FROM {t} JOIN labels USING (id)")
+    assert docs("SELECT id, label FROM SEARCH('labelled', 'fox', 3)") == docs(
+        "SELECT id, id % 3 FROM SEARCH('{t}', 'fox', 3)"
+    )
+    docs.fails("SELECT * FROM HYBRID_SEARCH('labelled', array(3, 2), 'fox')", "only selects and filters")
