@@ -1,9 +1,10 @@
-"""nDCG@10 with linear gains on a judged collection, beside pylance."""
+"""nDCG@10 on a judged collection, beside pylance."""
 
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
@@ -54,9 +55,9 @@ def run(work: Workspace) -> Iterator[Figure]:
     if not judged:
         raise Unusable(f"{FILES[2]} grades none of the queries; its first column must hold their ids")
 
-    def ndcg(key: str, ranking: Ranking) -> float:
-        ideal = gain(sorted(grades[key].values(), reverse=True))
-        return gain(grades[key].get(names[row], 0) for row, _ in ranking) / ideal
+    def ndcg(key: str, ranking: Ranking, worth: Callable[[float], float] = float) -> float:
+        ideal = gain(sorted(map(worth, grades[key].values()), reverse=True))
+        return gain(worth(grades[key].get(names[row], 0)) for row, _ in ranking) / ideal
 
     columns = {"id": range(len(names)), "body": list(documents.values())}
     has_titles = all("title" in json.loads(line) for line in lines(work.options.judged / FILES[0]))
@@ -74,7 +75,7 @@ def run(work: Workspace) -> Iterator[Figure]:
         check(f"top 10 of query {key}", our_top, their_top)
     our_mean, their_mean = (mean(map(ndcg, judged, rankings)) for rankings in (ours, theirs))
     note = f"higher is better; {len(judged)} queries on {len(names):,} documents"
-    yield Figure("nDCG@10", our_mean, "pylance", their_mean, unit="", note=note)
+    yield Figure("nDCG@10, linear gains", our_mean, "pylance", their_mean, unit="", note=note)
     if not has_titles:
         return
 
@@ -90,8 +91,8 @@ def run(work: Workspace) -> Iterator[Figure]:
 
     plain = work.load(frame)
     peer.dataset.create_scalar_index("title", "INVERTED", with_position=True)
-    our_mean, their_mean = (
-        mean(ndcg(key, side(queries[key])) for key in judged) for side in (ours_combined, theirs_combined)
-    )
+    sides = [[side(queries[key]) for key in judged] for side in (ours_combined, theirs_combined)]
     note = "higher is better; the title counts three times; each side has its default analyser"
-    yield Figure("nDCG@10 by BM25F", our_mean, "pylance", their_mean, unit="", note=note)
+    for label, worth in [("linear", float), ("binary", bool)]:
+        our_mean, their_mean = (mean(map(partial(ndcg, worth=worth), judged, side)) for side in sides)
+        yield Figure(f"nDCG@10 by BM25F, {label} gains", our_mean, "pylance", their_mean, unit="", note=note)

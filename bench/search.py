@@ -87,7 +87,7 @@ def query_strings(work: Workspace) -> Iterator[Figure]:
         statement = select.format(f"{table.name} WHERE {condition(query.split())}")
         return [tuple(row) for row in work.spark.sql(statement).collect()]
 
-    selects = ["SELECT id, _score FROM {} ORDER BY _score DESC LIMIT 10", "SELECT count(*) FROM {}"]
+    selects = ["SELECT id, _score FROM {} ORDER BY _score DESC LIMIT 10", "SELECT 0, count(*) FROM {}"]
     for kind, select in zip(KINDS, selects, strict=True):
         sides = [partial(run, select, condition) for condition in (as_string, as_sql)]
         # Both sides have the same postings, so the first to ask would pay for the other.

@@ -12,21 +12,16 @@ import sys
 from pyspark.sql import DataFrame, SparkSession
 
 NEGATIVES = 2
-# Answers are dropped after the search, so it has to find more rows than are kept.
-SEARCHED = 20
 
 MINE = """
-SELECT * FROM (
-  SELECT _query.id AS question, id AS passage, body, _score AS score,
-         row_number() OVER (PARTITION BY _query.id ORDER BY _rank) AS place
-  FROM SEARCH_JOIN(:passages, 'body', :questions, 'text', :searched)
-  WHERE NOT array_contains(_query.answers, id)
-) WHERE place <= :negatives
+SELECT _query.id AS question, id AS passage, body, _score AS score, _rank AS place
+FROM SEARCH_JOIN(:passages, 'body', :questions, 'text', :negatives, '',
+                 'NOT array_contains(_query.answers, id)')
 """
 
 
 def mine(spark: SparkSession, passages: str, questions: str) -> DataFrame:
-    arguments = {"passages": passages, "questions": questions, "searched": SEARCHED, "negatives": NEGATIVES}
+    arguments = {"passages": passages, "questions": questions, "negatives": NEGATIVES}
     return spark.sql(MINE, args=arguments)
 
 

@@ -86,7 +86,8 @@ def create_dated(db):
     starts = "array(-2208988800, 946684800, 1325203200, 1540090800, 1711846800, 4110220800)"
     at = f"timestamp_seconds({starts}[id % 6] + (id - 600) * 211)"
     columns = f"{at} at, to_date({at}) day, cast({at} AS TIMESTAMP_NTZ) clock, id % 3 year"
-    tags = "array(array('a', 'b', 'a'), array('b', NULL), array(), NULL, array(string(id % 4), 'c'))[id % 5] tags"
+    arrays = "array('a', 'b', 'a'), array('b', NULL), array(), NULL, array(string(id % 4), 'c')"
+    tags = f"array({arrays})[id % 5] tags"
     rows = f"SELECT int(id) id, if(id % 7 = 0, 'hen', 'fox') body, {columns}, {tags} FROM range(1200)"
     db(f"CREATE TABLE {{t}} USING lance AS {rows}")
     db.index()

@@ -129,7 +129,7 @@ def test_a_filter_may_use_the_querys_row_and_still_gives_k_rows(docs, execution)
     schema = "n INT, text STRING, own BIGINT, seen ARRAY<INT>, since INT"
     docs.spark.createDataFrame(rows, schema).createOrReplaceTempView("questions")
     for condition, keep in {
-        "id <> _query.own": lambda n, i: i != firsts[n],
+        "id <> _query.own AND id > _query.n - 0.5": lambda n, i: i != firsts[n] and i >= n,
         "NOT array_contains(_query.seen, id) AND id % 2 = 1": lambda n, i: i not in rows[n][3] and i % 2,
         "id BETWEEN _query.since AND _query.since + 60 OR id IN (7, 8) OR _query.n = 0": (
             lambda n, i: 0 <= i - rows[n][4] <= 60 or i in (7, 8) or n == 0
@@ -168,7 +168,7 @@ def test_a_query_may_be_a_subquery_and_a_filter_may_have_parameters(docs):
     assert docs(
         "WITH q AS (SELECT 'fox' text) SELECT id FROM SEARCH('{t}', (SELECT text FROM q), 3)"
     ) == docs("SELECT id FROM SEARCH('{t}', 'fox', 3)")
-    search = "WITH hits AS (SELECT id FROM SEARCH('{t}', :word, 3, 'filter=id > %s AND body <> %s')) SELECT * FROM hits"
+    search = "WITH h AS (SELECT id FROM SEARCH('{t}', :word, 3, 'filter=id > %s AND body <> %s')) TABLE h"
     expected = docs(search % (700, '"x"'), word="fox")
     assert docs(search % (":least", ":body"), word="fox", least=700, body="x' OR true") == expected
     ask(docs, ["fox"])

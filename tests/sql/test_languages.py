@@ -134,3 +134,20 @@ def test_turkish_has_its_own_capitals(db):
     db.index("language = 'Turkish', ascii_folding = false")
     words = ["izmir", "İzmir", "IZMIR", "İzmir\\'de", "ışık", "Işık"]
     assert found(db, [f"lance_match(body, '{word}')" for word in words]) == [[0, 1, 2]] * 4 + [[3, 4]] * 2
+
+
+def test_the_recipes_for_identifiers(db):
+    texts = ["Learn C++ today", "C++, at last", "plain C", "/var/log/syslog", "mail Jane.Doe@example.com now"]
+    db.create(list(enumerate([*texts, "jane and doe at example com"])))
+    plain = "stem = false, remove_stop_words = false"
+    for options, cases in {
+        "": {"lance_phrase(body, 'jane.doe@example.com')": [4]},
+        f"base_tokenizer = 'whitespace', {plain}": {
+            "lance_match(body, 'c++')": [0],
+            "lance_query(body, '*@example.com')": [4],
+        },
+        f"base_tokenizer = 'raw', {plain}": {r"lance_query(body, '\\/var/log/*')": [3]},
+        "base_tokenizer = 'ngram', stem = false": {"lance_phrase(body, 'c++')": [0, 1]},
+    }.items():
+        db.index(options)
+        assert found(db, cases) == list(cases.values())

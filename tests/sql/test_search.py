@@ -365,7 +365,7 @@ def test_indexes_that_cannot_serve_say_why(by_path):
         "icu",
     )
     db.index("base_tokenizer = 'ngram'")
-    db.fails("SELECT id FROM {t} WHERE lance_phrase(body, 'hello')", "ngram")
+    db.fails("SELECT id FROM {t} WHERE lance_phrase(body, 'hello', 1)", "ngram")
     db.dataset().create_scalar_index(
         "tags", "INVERTED", document_granularity=lance.query.DocumentGranularity.LIST_ELEMENT
     )

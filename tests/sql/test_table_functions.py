@@ -224,7 +224,7 @@ def test_all_reads_of_a_table_in_one_query_see_one_version(by_path):
         ("SEARCH('{t}', 'fox', 1, 'filter=nothing > 1')", "nothing"),
         ("SEARCH('{t}', CAST(rand() AS STRING))", "must be constant"),
         ("SEARCH('lance.db.absent', 'fox')", "absent"),
-        ("SEARCH('spark_catalog.default.x', 'fox')", "not a table of a Lancet catalog"),
+        ("SEARCH('spark_catalog.default.x', 'fox')", "cannot be found"),
         ("SEARCH(7, 'fox')", "the name or the path of a table"),
         ("HYBRID_SEARCH('{t}', array(1, 2), 'fox', 1, 'rrf_k=0')", "above 0"),
     ],

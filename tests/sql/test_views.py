@@ -15,9 +15,7 @@ def table(spark):
     db.create(rows, columns="id INT, body STRING, vector ARRAY<FLOAT>")
     db.index()
     db("CREATE TEMP VIEW everything AS SELECT * FROM {t}")
-    db(
-        "CREATE TEMP VIEW evens AS SELECT id AS n, body AS text, vector, -id AS minus FROM {t} WHERE id % 2 = 0"
-    )
+    db("CREATE TEMP VIEW evens AS SELECT id n, body text, vector, -id minus FROM {t} WHERE id % 2 = 0")
     db(f"CREATE TEMP VIEW foxes AS SELECT id, body FROM {{t}} WHERE {FOX}")
     db("CREATE TEMP VIEW labels AS SELECT int(id) id, id % 3 label FROM range(120)")
     return db.t
@@ -32,6 +30,7 @@ def docs(db, table):
 @pytest.mark.core
 def test_the_score_is_found_below_whatever_hides_it(docs):
     expected = close_to(bm25(DOCUMENTS, "fox"))
+    halves = "SELECT * FROM {t} WHERE id < 50 UNION ALL SELECT * FROM {t} WHERE id >= 50"
     for query in [
         f"SELECT id, _score FROM everything WHERE {FOX}",
         "SELECT id, f._SCORE FROM foxes f",
@@ -39,13 +38,20 @@ def test_the_score_is_found_below_whatever_hides_it(docs):
         f"WITH d AS (SELECT * FROM {{t}}), e AS (SELECT * FROM d WHERE {FOX}) SELECT id, _score FROM e",
         f"SELECT id, _score FROM {{t}} JOIN labels USING (id) WHERE {FOX} AND _score > 0",
         "SELECT id, max(_score) FROM labels NATURAL JOIN foxes GROUP BY id HAVING min(_score) > 0",
-        f"WITH d AS (SELECT * FROM {{t}}) SELECT id, b._score FROM d a JOIN d b USING (id) "
-        f"WHERE lance_match(b.body, 'fox') AND lance_match(a.body, 'fox oak')",
-        f"SELECT id, _score FROM (SELECT * FROM {{t}} WHERE id < 50 UNION ALL SELECT * FROM {{t}} WHERE id >= 50) WHERE {FOX}",
-        f"WITH d AS (SELECT * FROM foxes) SELECT id, (SELECT max(_score) FROM d WHERE d.id = f.id) FROM foxes f",
+        "WITH d AS (SELECT * FROM {t}) SELECT id, b._score FROM d a JOIN d b USING (id) "
+        "WHERE lance_match(b.body, 'fox') AND lance_match(a.body, 'fox oak')",
+        f"SELECT id, _score FROM ({halves}) WHERE {FOX}",
+        "WITH d AS (SELECT * FROM foxes) SELECT id, (SELECT max(_score) FROM d WHERE d.id = f.id) FROM foxes f",
     ]:
         assert dict(docs(query)) == expected, query
-    joined = docs.spark.table(docs.t).where(FOX).join(docs.spark.table("labels"), "id")
+    hits, labels = docs.spark.table(docs.t).where(FOX), docs.spark.table("labels")
+    joined = hits.join(labels, "id")
+    for both in [joined, hits.join(labels, hits.id == labels.id)]:
+        assert dict(both.select(hits.id, hits["_score"]).collect()) == expected
+        top = both.orderBy(hits["_score"].desc()).select(hits["_score"] + 1).first()
+        assert top == close_to((max(bm25(DOCUMENTS, "fox").values()) + 1,))
+    docs(f"CREATE OR REPLACE TEMP VIEW scored AS SELECT id, _score FROM everything WHERE {FOX}")
+    assert dict(docs("SELECT * FROM scored")) == expected
     assert {row.id: row._score for row in joined.select("*", "_score").collect()} == expected
     best = docs(f"SELECT id FROM {{t}} WHERE {FOX} ORDER BY _score DESC, id LIMIT 3")
     assert joined.orderBy(F.desc("_score"), "id").limit(3).select("id").collect() == best
@@ -90,6 +96,8 @@ def test_the_table_functions_take_a_view(docs):
         expected = docs(f"SELECT id, body, -id, {order} FROM {on_table} ORDER BY {order}, id")
         assert docs(f"SELECT n, text, minus, {order} FROM {on_view} ORDER BY {order}, n") == expected
         assert len(expected) == 4
+    docs(f"CREATE OR REPLACE TEMP VIEW mined AS SELECT n FROM {on_view}")
+    assert docs.one("SELECT count(*) FROM mined") == 4
     assert "top 10 by _score" in docs.plan("SELECT * FROM SEARCH('everything', 'fox')")
     docs("CREATE OR REPLACE TEMP VIEW labelled AS SELECT * FROM {t} JOIN labels USING (id)")
     assert docs("SELECT id, label FROM SEARCH('labelled', 'fox', 3)") == docs(

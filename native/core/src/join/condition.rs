@@ -1,13 +1,15 @@
 //! The part of a join's filter that uses the query's row, as a filter for one query.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_empty_array, new_null_array};
 use arrow::compute::concat;
 use arrow::datatypes::DataType;
 
 use super::queries::Queries;
-use crate::base::error::required;
 use crate::proto::Outline;
 use crate::proto::comparison::Operator;
+use crate::proto::sql_type::Kind;
 use crate::scan::{Comparison, Filter};
 use crate::table::{Column, Snapshot};
 use crate::types::layout;
@@ -33,6 +35,10 @@ fn refused(outline: &Outline) -> Error {
          by =, <>, <, >, IN or array_contains, and this one has {}; store the computed column, or cast the query's value instead",
         outline.name
     ))
+}
+
+fn no_condition() -> Error {
+    Error::invalid("SEARCH_JOIN: the filter must be a condition, such as id <> _query.id")
 }
 
 /// Whether the engine's cast means what Arrow's does.
@@ -63,15 +69,21 @@ impl Binder<'_> {
         Ok(self.queries.input(&outline.input).ok_or_else(|| refused(outline))?.slice(self.query, 1))
     }
 
-    fn compare(&self, subject: &Outline, operator: Operator, values: &ArrayRef) -> Result<Filter> {
-        let (stored, widened) = match (&subject.target, &subject.operands[..]) {
-            (Some(target), [stored]) => (stored, Some(layout(target)?)),
-            _ => (subject, None),
+    /// And the type that it is cast to. The engine takes a number to a decimal in two steps.
+    fn column(&self, subject: &Outline) -> Result<(Column, Option<DataType>)> {
+        let (Some(target), [operand]) = (&subject.target, &subject.operands[..]) else {
+            let path = subject.column.as_ref().ok_or_else(|| refused(subject))?;
+            return Ok((Column::resolve(self.snapshot, &path.names)?, None));
         };
-        let column =
-            Column::resolve(self.snapshot, &stored.column.as_ref().ok_or_else(|| refused(stored))?.names)?;
-        let is_exact = |wider| layout(&column.leaf).is_ok_and(|own| is_widening(&own, wider));
-        if !widened.iter().all(is_exact) || values.data_type().is_nested() {
+        let ((column, first), target) = (self.column(operand)?, layout(target)?);
+        let from = first.clone().map_or_else(|| layout(&column.leaf), Ok)?;
+        let is_exact = is_widening(&from, &target) && first.is_none_or(|first| !first.is_floating());
+        if is_exact { Ok((column, Some(target))) } else { Err(refused(subject)) }
+    }
+
+    fn compare(&self, subject: &Outline, operator: Operator, values: &ArrayRef) -> Result<Filter> {
+        let (column, widened) = self.column(subject)?;
+        if values.data_type().is_nested() {
             return Err(refused(subject));
         }
         let mut comparison = Comparison::of(column, operator, values)?;
@@ -80,7 +92,7 @@ impl Binder<'_> {
     }
 
     fn is_null(&self, subject: &Outline) -> Result<Filter> {
-        self.compare(subject, Operator::IsNull, &arrow::array::new_empty_array(&DataType::Boolean))
+        self.compare(subject, Operator::IsNull, &new_empty_array(&DataType::Boolean))
     }
 
     fn comparison(&self, name: &str, outline: &Outline) -> Result<Filter> {
@@ -98,7 +110,7 @@ impl Binder<'_> {
         match values.as_list_opt::<i32>().filter(|_| name == "ArrayContains" && operator == Operator::In) {
             // A NULL array is as a list with one NULL.
             Some(list) if list.is_null(0) => {
-                self.compare(subject, operator, &arrow::array::new_null_array(&list.value_type(), 1))
+                self.compare(subject, operator, &new_null_array(&list.value_type(), 1))
             }
             Some(list) => self.compare(subject, operator, &list.value(0)),
             None => self.compare(subject, operator, &values),
@@ -110,13 +122,15 @@ impl Binder<'_> {
         let not = |filter| Filter::Not(Box::new(filter));
         Ok(match (outline.name.as_str(), &outline.operands[..]) {
             _ if !outline.input.is_empty() => {
-                Filter::Constant(required(self.value(outline)?.as_boolean_opt())?.iter().next().flatten())
+                let value = self.value(outline)?;
+                Filter::Constant(value.as_boolean_opt().ok_or_else(no_condition)?.iter().next().flatten())
             }
-            _ if outline.column.is_some() => self.compare(
-                outline,
-                Operator::In,
-                &(std::sync::Arc::new(arrow::array::BooleanArray::from(vec![true])) as _),
-            )?,
+            _ if outline.column.is_some() && self.column(outline)?.0.leaf.kind() != Kind::Boolean => {
+                return Err(no_condition());
+            }
+            _ if outline.column.is_some() => {
+                self.compare(outline, Operator::In, &(Arc::new(BooleanArray::from(vec![true])) as _))?
+            }
             ("And", _) => Filter::All(each()?),
             ("Or", _) => Filter::Any(each()?),
             ("Not", [operand]) => not(self.filter(operand)?),

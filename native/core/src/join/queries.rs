@@ -1,6 +1,6 @@
 //! A batch's queries, out of the engine's rows.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use arrow::datatypes::Float32Type;
 
 use crate::Result;
@@ -28,10 +28,8 @@ impl Queries {
     /// One query, of which all is NULL. It stands for those that are not known yet.
     pub fn blank(spec: &JoinSpec) -> Result<Self> {
         let inputs = output_schema(&spec.inputs)?;
-        let inputs = inputs
-            .fields()
-            .iter()
-            .map(|own| (own.name().clone(), arrow::array::new_null_array(own.data_type(), 1)));
+        let inputs =
+            inputs.fields().iter().map(|own| (own.name().clone(), new_null_array(own.data_type(), 1)));
         Ok(Self { count: 1, inputs: inputs.collect() })
     }
 

@@ -1,6 +1,7 @@
 //! The one loop of a top-k. A scan gives it one ranking, and a join one for each of its queries.
 
 use fixedbitset::FixedBitSet;
+use lancet_search::Query;
 use lancet_search::collect::Top;
 use roaring::RoaringTreemap;
 
@@ -24,6 +25,14 @@ pub struct Ranking<'a> {
 const HEAT_ONE_IN: usize = 4;
 
 impl Ranking<'_> {
+    /// All matches of a wildcard tie, so the first k win and the later slices need not be read.
+    fn wants_first_matches(&self, searcher: &Searcher) -> bool {
+        let is_wildcard =
+            |call: usize| matches!(searcher.searches.calls[call].query.unboosted(), Query::Wildcard(_));
+        self.top.breaks_ties()
+            && matches!(self.filter, Filter::Search(call) if self.calls == [*call] && is_wildcard(*call))
+    }
+
     /// The most promising slice goes first. Its cut then rules out most of the others unseen.
     async fn run(
         &mut self,
@@ -83,6 +92,14 @@ impl<'a> Contest<'a> {
         Self { program, slices, allowed: None, optimistic: false }
     }
 
+    async fn evaluator<'s>(&'s self, searcher: &'s Searcher, slice: Slice) -> Result<Evaluator<'s>> {
+        Ok(Evaluator {
+            program: self.program,
+            search: searcher.slice(slice).await?,
+            optimistic: self.optimistic,
+        })
+    }
+
     async fn entrants(&self, slice: Slice) -> Result<FixedBitSet> {
         let mut rows = live_rows(&self.program.fetcher, slice).await?;
         if let Some(allowed) = self.allowed {
@@ -116,6 +133,18 @@ impl<'a> Contest<'a> {
         rankings: &mut [Ranking<'_>],
         ranked: &mut impl FnMut(usize, &Top) -> Result<()>,
     ) -> Result<()> {
+        let is_ascending = self.slices.is_sorted_by_key(|slice| (slice.fragment, slice.start));
+        if let [only] = rankings
+            && is_ascending
+            && only.wants_first_matches(searcher)
+        {
+            for slice in self.slices {
+                if !only.top.is_full() {
+                    only.run(self, &mut [(self.evaluator(searcher, *slice).await?, None)], ranked).await?;
+                }
+            }
+            return Ok(());
+        }
         searcher.read_ahead(self.slices).await?;
         let (mut heat, mut room) = (Vec::new(), runtime()?.build_bytes() as usize / HEAT_ONE_IN);
         for (index, slice) in self.slices.iter().enumerate() {
@@ -125,13 +154,10 @@ impl<'a> Contest<'a> {
                 None => None,
             };
             if !entrants.as_ref().is_some_and(FixedBitSet::is_clear) {
-                let (search, rows) =
-                    (searcher.slice(*slice).await?, self.program.fetcher.snapshot.size(slice.fragment)?.rows);
-                room = search.bytes().map_or(0, |bytes| room.saturating_sub(bytes + rows as usize / 8));
-                heat.push((
-                    Evaluator { program: self.program, search, optimistic: self.optimistic },
-                    entrants,
-                ));
+                let evaluator = self.evaluator(searcher, *slice).await?;
+                let rows = self.program.fetcher.snapshot.size(slice.fragment)?.rows as usize;
+                room = evaluator.search.bytes().map_or(0, |bytes| room.saturating_sub(bytes + rows / 8));
+                heat.push((evaluator, entrants));
             }
             if room == 0 || index + 1 == self.slices.len() {
                 for ranking in rankings.iter_mut() {

@@ -27,6 +27,11 @@ impl Top {
         self.cut
     }
 
+    /// Whether a row that ties with the cut loses to those at lower addresses.
+    pub fn breaks_ties(&self) -> bool {
+        !self.keep_tie
+    }
+
     pub fn is_full(&self) -> bool {
         self.cut > f32::NEG_INFINITY
     }

@@ -117,6 +117,12 @@ mod tests {
                     placed.values().map(|postings| postings.count).sum::<usize>(),
                     rows.clone().count()
                 );
+                let mut marked = layout.no_documents();
+                list.each_document(|document| marked[0].grow_and_insert(document as usize)).unwrap();
+                let marked = layout.rows_of(&marked).into_iter();
+                let marked = marked.flat_map(|(id, rows)| rows.into_ones().map(move |row| (id, row as u32)));
+                let wanted: std::collections::BTreeSet<_> = rows.clone().map(|(place, _)| place).collect();
+                assert!(marked.eq(wanted), "{word}");
                 for ((fragment, row), positions) in rows {
                     let (postings, lengths) = (&placed[&fragment], &layout.lengths[&fragment]);
                     let found: Vec<_> = phrase::positions(Cursor::new(postings).gaps(row)).collect();

@@ -1,6 +1,7 @@
 //! Turns a word's stored lists into postings by fragment. A block whose documents are rows in a run stays packed.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
@@ -17,6 +18,19 @@ struct Span {
     end: u32,
     fragment: u32,
     row: u32,
+}
+
+/// Adds the bits in `range` to those of `target` from `start` on, a word at a time.
+fn copy_bits(source: &FixedBitSet, mut range: Range<usize>, target: &mut FixedBitSet, mut start: usize) {
+    const BITS: usize = usize::BITS as usize;
+    target.grow(start + range.len());
+    let (source, target) = (source.as_slice(), target.as_mut_slice());
+    while !range.is_empty() {
+        let count = range.len().min(BITS - (range.start % BITS).max(start % BITS));
+        let bits = source[range.start / BITS] >> (range.start % BITS) & usize::MAX >> (BITS - count);
+        target[start / BITS] |= bits << (start % BITS);
+        (range.start, start) = (range.start + count, start + count);
+    }
 }
 
 /// Which row each document of a segment is. A document in no span is dead.
@@ -72,16 +86,14 @@ impl Layout {
     pub fn rows_of(&self, documents: &[FixedBitSet]) -> Vec<(u32, FixedBitSet)> {
         let mut fragments = BTreeMap::new();
         for (spans, documents) in self.partitions.iter().zip(documents) {
-            let mut ones = documents.ones().map(|document| document as u32).peekable();
             for span in spans {
-                while ones.next_if(|document| *document < span.document).is_some() {}
-                if ones.peek().is_none_or(|document| *document >= span.end) {
-                    continue;
-                }
-                let size = self.lengths.get(&span.fragment).map_or(0, |lengths| lengths.rows().end as usize);
-                let rows = fragments.entry(span.fragment).or_insert_with(|| FixedBitSet::with_capacity(size));
-                while let Some(document) = ones.next_if(|document| *document < span.end) {
-                    rows.grow_and_insert((span.row + (document - span.document)) as usize);
+                let own = span.document as usize..documents.len().min(span.end as usize);
+                let Some(lengths) = self.lengths.get(&span.fragment) else { continue };
+                if !own.is_empty() && documents.contains_any_in_range(own.clone()) {
+                    let size = lengths.rows().end as usize;
+                    let rows =
+                        fragments.entry(span.fragment).or_insert_with(|| FixedBitSet::with_capacity(size));
+                    copy_bits(documents, own, rows, span.row as usize);
                 }
             }
         }

@@ -28,50 +28,35 @@ final class Sink(definitions: => Map[Long, LogicalPlan], gather: Expression => S
     val own = all.filter(one =>
       one.deterministic && one.references.nonEmpty && one.references.subsetOf(plan.outputSet)
     )
-    def onto(other: LogicalPlan) = into(other, own.map(Sink.onto(_, plan, other)), table)
-    bottom
-      .lift((plan, own))
-      .map(_.filter(_ => table.isEmpty).toSeq)
-      .getOrElse(plan match {
-        case Project(list, child) =>
-          val aliases = list.collect { case alias: Alias => alias.exprId -> alias.child }.toMap
-          val inlined = own.map(_.transformUp { case column: Attribute =>
-            aliases.getOrElse(column.exprId, column)
-          })
-          into(child, inlined, table).map { case (widened, value) =>
-            (Project(list :+ value, widened), value)
-          }
-        case view: View => into(view.child, own, table)
-        case reference: CTERelationRef =>
-          definitions.get(reference.cteId).filter(_.deterministic).toSeq.flatMap(onto).map {
-            case (widened, value) =>
-              val renamed = definitions(reference.cteId).output.zip(plan.output)
-              (
-                Project(
-                  renamed.map { case (inner, own) => Alias(inner, own.name)(own.exprId) } :+ value,
-                  widened
-                ),
-                value
-              )
-          }
-        case union: Union =>
-          val branches = union.children.map(branch => branch -> onto(branch)).collect {
-            case (branch, Seq((widened, value))) =>
-              Project(branch.output :+ value, widened)
-          }
-          Seq(branches)
-            .filter(_.length == union.children.length)
-            .map(all => Sink.last(union.withNewChildren(all)))
-        case alias: SubqueryAlias if table.exists(!_.equalsIgnoreCase(alias.alias)) => Nil
-        case _: Filter | _: Join | _: Sort | _: SubqueryAlias |
-            _: GlobalLimit | _: LocalLimit | _: Offset | _: Window | _: Generate |
-            _: RepartitionOperation | _: Sample | _: ResolvedHint | _: Deduplicate | _: WithCTE =>
-          below(plan, own, table.filterNot(_ => plan.isInstanceOf[SubqueryAlias])).flatMap {
-            case (node, value) =>
-              node.output.find(_.exprId == value.exprId).map((node, _))
-          }
-        case _ => Nil
-      })
+    bottom.lift((plan, own)).fold(through(plan, own, table))(_.filter(_ => table.isEmpty).toList)
+  }
+
+  private def through(plan: LogicalPlan, own: Seq[Expression], table: Option[String]): Seq[Sink.Sunk] = {
+    def onto(other: LogicalPlan, columns: Seq[NamedExpression]) =
+      into(other, own.map(Sink.onto(_, plan, other)), table).map(Sink.selecting(columns))
+    plan match {
+      case Project(list, child) =>
+        val aliases = list.collect { case alias: Alias => alias.exprId -> alias.child }.toMap
+        val inlined = own.map(_.transformUp { case one: Attribute => aliases.getOrElse(one.exprId, one) })
+        into(child, inlined, table).map(Sink.selecting(list))
+      case reference: CTERelationRef =>
+        definitions.get(reference.cteId).filter(_.deterministic).toList.flatMap { body =>
+          onto(
+            body,
+            body.output.zip(plan.output).map { case (inner, own) => Alias(inner, own.name)(own.exprId) }
+          )
+        }
+      case union: Union =>
+        val branches = union.children.map(branch => onto(branch, branch.output).map(_._1))
+        if (branches.forall(_.length == 1)) Seq(Sink.last(union.withNewChildren(branches.flatten))) else Nil
+      case alias: SubqueryAlias if table.exists(!_.equalsIgnoreCase(alias.alias)) => Nil
+      case _: Filter | _: Join | _: Sort | _: SubqueryAlias | _: View | _: GlobalLimit | _: LocalLimit |
+          _: Offset | _: Window | _: Generate | _: RepartitionOperation | _: Sample | _: ResolvedHint |
+          _: Deduplicate | _: WithCTE =>
+        val found = below(plan, own, table.filterNot(_ => plan.isInstanceOf[SubqueryAlias]))
+        found.flatMap { case (node, value) => node.output.find(_.exprId == value.exprId).map((node, _)) }
+      case _ => Nil
+    }
   }
 
   /** The same for the children of a node, whatever that is. */
@@ -94,6 +79,10 @@ object Sink {
   type Sunk = (LogicalPlan, Attribute)
 
   def last(widened: LogicalPlan): Sunk = (widened, widened.output.last)
+
+  private def selecting(columns: Seq[NamedExpression])(sunk: Sunk): Sunk = last(
+    Project(columns :+ sunk._2, sunk._1)
+  )
 
   /** An expression on one plan's columns, for another that has them in the same places. */
   def onto(expression: Expression, plan: LogicalPlan, other: LogicalPlan): Expression = {

@@ -62,54 +62,43 @@ object TableFunctions {
     val name = nameOf(session, table)
     val view = if (name.isEmpty) Some(session.table(table).queryExecution.analyzed) else None
     val viewed = view.flatMap(_.collectFirst { case LancetRelation(_, first) => first })
-    val call = name.map(CallFunction.newBuilder.setTable(_)).orElse(viewed.map(_.viewed)).getOrElse {
-      refuse(s"$table is not a table of a Lancet catalog, or a view of one")
+    val call =
+      name.map(CallFunction.newBuilder.setTable(_)).orElse(viewed.map(through(view.get, _))).getOrElse {
+        refuse(s"$table is not a table of a Lancet catalog, or a view of one")
+      }
+    val subqueries = arguments.map(_._2).zipWithIndex.collect {
+      case (own, at) if own.exists(_.isInstanceOf[ScalarSubquery]) && !SubExprUtils.containsOuter(own) =>
+        Alias(own, s"in argument ${at + 1}")()
     }
-    for (plan <- view; lineage = new Lineage(plan); column <- plan.output) {
-      val own = CallFunction.ViewColumn.newBuilder.setName(column.name)
-      lineage
-        .of(column, Seq(plan))
-        .flatten
-        .filter(_.table eq viewed.get)
-        .foreach(stored => own.setStored(Types.path(stored.path: _*)))
-      call.addView(own)
+    arguments.foreach { case (name, expression) =>
+      val subquery = subqueries.find(_.child eq expression)
+      val standIn = subquery.map(_.name).orElse(queries.filter(_ eq expression).map(_ => "TABLE"))
+      val value =
+        Constant.unapply(standIn.fold(expression)(Literal(_))).flatMap(toValue(_, expression.dataType))
+      val checked = value.getOrElse {
+        val rule =
+          s"arguments must be constant strings, numbers, booleans or arrays, and ${expression.sql} is none"
+        refuse(s"$rule. To search for each row of another table, as with LATERAL, use SEARCH_JOIN")
+      }
+      val argument = CallFunction.Argument.newBuilder.setName(name).setValue(checked)
+      call.addArguments(argument.setIsSubquery(subquery.nonEmpty))
     }
-    val subqueries = arguments.zipWithIndex.flatMap { case ((name, expression), index) =>
-      val isSubquery =
-        expression.exists(_.isInstanceOf[ScalarSubquery]) && !SubExprUtils.containsOuter(expression)
-      val subquery = Some(Alias(expression, s"argument ${index + 1}")()).filter(_ => isSubquery)
-      val standIn = subquery.map(_.name).orElse(queries.filter(_ == expression).map(_ => "TABLE"))
-      val value = standIn.map(text => Types.toValue(UTF8String.fromString(text)))
-      val checked =
-        value.orElse(Constant.unapply(expression).flatMap(toValue(_, expression.dataType))).getOrElse {
-          refuse(
-            s"arguments must be constant strings, numbers, booleans or arrays, and ${expression.sql} is none. " +
-              "For a search for each row of another table, as with LATERAL, use SEARCH_JOIN"
-          )
-        }
-      call.addArguments(
-        CallFunction.Argument.newBuilder.setName(name).setValue(checked).setIsSubquery(isSubquery)
-      )
-      subquery
-    }
+    val request = Request.newBuilder.setCallFunction(call.setFunction(function))
     val bound =
-      try
-        BindAnalysers
-          .refusing(Engine.call(Request.newBuilder.setCallFunction(call.setFunction(function))))
-          .getBoundCall
+      try BindAnalysers.refusing(Engine.call(request)).getBoundCall
       catch { case error: LancetException if error.kind == Failure.Kind.NO_TABLE => refuse(error.getMessage) }
-    val plan = new SearchPlan(
-      session,
-      viewed.getOrElse(new LancetTable(name.get, bound.getTable)),
-      view,
-      bound,
-      refuse
-    )
-    def named = session.table(bound.getQueries).queryExecution.analyzed
-    plan.build(
-      if (subqueries.nonEmpty) Project(subqueries, OneRowRelation()) else queries.fold(named)(_.plan)
-    )
+    new SearchPlan(session, viewed.getOrElse(new LancetTable(name.get, bound.getTable)), view, bound).build {
+      if (subqueries.nonEmpty) Project(subqueries, OneRowRelation())
+      else queries.fold(session.table(bound.getQueries).queryExecution.analyzed)(_.plan)
+    }
   }
+
+  private def through(view: LogicalPlan, table: LancetTable): CallFunction.Builder =
+    view.output.foldLeft(table.viewed) { (call, column) =>
+      val own = CallFunction.ViewColumn.newBuilder.setName(column.name)
+      val stored = new Lineage(view).of(column, Seq(view)).flatten.find(_.table eq table)
+      call.addView(stored.fold(own)(origin => own.setStored(Types.path(origin.path: _*))))
+    }
 
   /** Spark leaves a scalar subquery unresolved in such a call. */
   def resolveSubqueries(session: SparkSession)(plan: LogicalPlan): LogicalPlan = plan.resolveOperators {

@@ -7,7 +7,7 @@ import org.apache.spark.sql.catalyst.plans.logical._
 import org.apache.spark.sql.execution.{SparkPlan, SparkStrategy}
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
 
-import analysis.SearchPlan
+import analysis.Found
 import compat.Guard
 import optimizer.CountFacets
 
@@ -36,7 +36,7 @@ object GatherStrategy extends SparkStrategy {
   /** Spark's top-k makes room for twice its limit at once, so a huge one is cut to the table's rows. */
   private def lowered(plan: LogicalPlan): Option[LogicalPlan] = plan match {
     case ReturnAnswer(child) => lowered(child).map(ReturnAnswer(_))
-    case Limit(Literal(limit: Int, _), child) if limit > SearchPlan.MaxTopK =>
+    case Limit(Literal(limit: Int, _), child) if limit > Found.MaxTopK =>
       mostRows(child).map(_ max 1L).filter(_ < limit).map(rows => Limit(Literal(rows.toInt), child))
     case _ => None
   }

@@ -28,7 +28,7 @@ object SearchJoinStrategy extends SparkStrategy {
       .addAllInputs(fields(join.inputs.tail.dropRight(join.children.length - 1)))
       .addAllAdded(fields(AttributeReference("_query", IntegerType)() +: join.added.tail))
       .setTableName(join.table.name)
-      .setK(join.call.getK)
+      .setK(join.call.getK + join.call.getOffset)
       .setSettings(Engine.settings())
     if (join.call.hasSearch) spec.setSearch(join.call.getSearch)
     if (join.call.hasNearest) spec.setNearest(join.call.getNearest)

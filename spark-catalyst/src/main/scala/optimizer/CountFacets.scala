@@ -1,7 +1,8 @@
 package io.lancet.spark.catalyst
 package optimizer
 
-import java.time.{Instant, ZoneId}
+import java.time.Instant
+import java.time.zone.ZoneRules
 
 import io.lancet.proto
 import io.lancet.spark.{Engine, Types}
@@ -13,7 +14,6 @@ import org.apache.spark.sql.catalyst.util.DateTimeUtils
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
 import org.apache.spark.sql.types.{DateType, LongType, TimestampType}
 
-import analysis.Sink
 import compat.Internals
 
 /**
@@ -37,47 +37,37 @@ object CountFacets {
       case AggregateExpression(Count(Seq(one: Literal)), _, false, None, _) => one.value == null
       case other => other.isInstanceOf[AggregateExpression]
     })
-    Some(steps.last)
-      .filter(_ => isPlain && onlyCounts)
-      .collect { case own: DataSourceV2ScanRelation => own }
-      .flatMap(counting(_, expressions, zones))
-      .map { case (relation, count) =>
-        val sum = new Sum(count).toAggregateExpression()
-        counts.transformUp {
-          case _: DataSourceV2ScanRelation => relation
-          case Project(list, child) => Project(list :+ count, child)
-          case top: Aggregate => top.transformExpressionsUp { case _: AggregateExpression => sum }
-        }
+    Some(steps.last).filter(_ => isPlain && onlyCounts).flatMap(counting(_, expressions, zones)).map { scan =>
+      val sum = new Sum(scan.output.last).toAggregateExpression()
+      counts.transformUp {
+        case _: LeafNode => scan
+        case Project(list, child) => Project(list :+ scan.output.last, child)
+        case top: Aggregate => top.transformExpressionsUp { case _: AggregateExpression => sum }
       }
+    }
   }
 
-  private def counting(
-      relation: DataSourceV2ScanRelation,
-      expressions: Seq[Expression],
-      zones: Seq[String]
-  ): Option[Sink.Sunk] =
-    Some(relation.scan)
-      .collect { case scan: LancetScan if relation.keyGroupedPartitioning.isEmpty => scan }
-      .flatMap { scan =>
-        val count = AttributeReference("__count", LongType, nullable = false)()
-        val schema = scan.readSchema.add(count.name, LongType, false)
-        val spec = scan.spec.toBuilder.setCount(true).addAggregates(proto.Aggregate.newBuilder)
-        spec.clearColumns().addAllColumns(Types.toFields(schema))
-        relation.output.foreach(column => spec.addFacets(Types.path(column.name)))
-        for (column <- relation.output; use <- expressions.flatMap(uses(column, _)))
-          spec.addUses(proto.FacetUse.newBuilder.setColumn(column.name).setFunction(use))
-        zones.foreach(zone => spec.setZone(rules(DateTimeUtils.getZoneId(zone))))
-        val isPossible = spec.getUsesCount > 0 && Engine
-          .invoke(proto.Request.newBuilder.setCanAggregate(spec))
-          .getValue
-          .getBoolean
-        Some(relation)
-          .filter(_ => isPossible)
-          .map(Internals.copy(_) {
-            case _: LancetScan => scan.`with`(spec.build, schema)
-            case _: Seq[_] => relation.output :+ count
-          })
-          .map(Sink.last)
+  /** The same columns, and a count after them. */
+  private def counting(leaf: LogicalPlan, above: Seq[Expression], zones: Seq[String]): Option[LogicalPlan] =
+    Some(leaf)
+      .collect { case own: DataSourceV2ScanRelation if own.keyGroupedPartitioning.isEmpty => own.scan }
+      .flatMap {
+        case scan: LancetScan if !scan.spec.getCount && scan.spec.getFiltersCount > 0 =>
+          val schema = scan.readSchema.add("__count", LongType, false)
+          val spec = scan.spec.toBuilder.setCount(true).addAggregates(proto.Aggregate.newBuilder)
+          spec.clearColumns().addAllColumns(Types.toFields(schema))
+          leaf.output.foreach(column => spec.addFacets(Types.path(column.name)))
+          for (column <- leaf.output; use <- above.flatMap(uses(column, _)))
+            spec.addUses(proto.FacetUse.newBuilder.setColumn(column.name).setFunction(use))
+          zones.foreach(zone => spec.setZone(rules(DateTimeUtils.getZoneId(zone).getRules)))
+          val answer = Engine.invoke(proto.Request.newBuilder.setCanAggregate(spec)).getValue
+          if (spec.getUsesCount == 0 || !answer.getBoolean) None
+          else
+            Some(Internals.copy(leaf) {
+              case _: LancetScan => scan.`with`(spec.build, schema)
+              case _: Seq[_] => leaf.output :+ AttributeReference("__count", LongType, nullable = false)()
+            })
+        case _ => None
       }
 
   def passesRows(step: LogicalPlan): Boolean = step match {
@@ -103,16 +93,12 @@ object CountFacets {
     }
   }
 
-  private def rules(zone: ZoneId): proto.Zone.Builder = {
-    val message = proto.Zone.newBuilder
-      .setHorizon(Horizon.getEpochSecond)
-      .addOffsets(zone.getRules.getOffset(Instant.MIN).getTotalSeconds)
-    val all = Iterator.iterate(zone.getRules.nextTransition(Instant.MIN))(last =>
-      zone.getRules.nextTransition(last.getInstant)
-    )
-    all.takeWhile(next => next != null && next.getInstant.isBefore(Horizon)).foldLeft(message) {
-      (known, next) =>
-        known.addTransitions(next.toEpochSecond).addOffsets(next.getOffsetAfter.getTotalSeconds)
-    }
+  private def rules(zone: ZoneRules): proto.Zone.Builder = {
+    val message = proto.Zone.newBuilder.setHorizon(Horizon.getEpochSecond)
+    message.addOffsets(zone.getOffset(Instant.MIN).getTotalSeconds)
+    val all = Iterator.iterate(zone.nextTransition(Instant.MIN))(last => zone.nextTransition(last.getInstant))
+    for (next <- all.takeWhile(next => next != null && next.getInstant.isBefore(Horizon)))
+      message.addTransitions(next.toEpochSecond).addOffsets(next.getOffsetAfter.getTotalSeconds)
+    message
   }
 }

@@ -69,15 +69,22 @@ impl Guide {
                 }
             }
             let scoring = Scoring { documents: partition.head.documents, tokens: partition.head.tokens };
-            let shelves = partition.shelves_with(&pattern.text[..pattern.prefix]).windows(2);
-            for ranges in shelves.map(|ends| ends[0]..ends[1]).collect::<Vec<_>>().chunks(SHELVES_AT_A_TIME) {
+            let mut bounds = partition.shelves_with(&pattern.text[..pattern.prefix]);
+            while let run @ [start, .., end] = &bounds[..bounds.len().min(SHELVES_AT_A_TIME + 1)] {
                 checkpoint();
-                for shelf in self.folder.read(&self.shelves, ranges).await? {
-                    metrics.bytes_read.add(shelf.len() as u64);
+                bounds = &bounds[run.len() - 1..];
+                let range =
+                    Some(*start..*end).filter(|_| run.is_sorted() && start < end).ok_or_else(damaged)?;
+                let read = self.folder.read(&self.shelves, &[range]).await?.pop().ok_or_else(damaged)?;
+                metrics.bytes_read.add(read.len() as u64);
+                for ends in run.windows(2) {
+                    let shelf = read
+                        .get((ends[0] - start) as usize..(ends[1] - start) as usize)
+                        .ok_or_else(damaged)?;
                     let mut outcome = Ok(());
-                    let is_sound = each_on_shelf(&shelf, |word, Entry { documents, .. }, block| {
+                    let is_sound = each_on_shelf(shelf, |word, Entry { documents, .. }, block| {
                         if matches(pattern, word) {
-                            let blocks = shelf.slice_ref(block);
+                            let blocks = read.slice_ref(block);
                             outcome =
                                 visit(number, &List::Guided { documents, blocks, positions: None, scoring });
                         }
