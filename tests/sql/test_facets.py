@@ -89,8 +89,10 @@ def create_dated(db):
     arrays = "array('a', 'b', 'a'), array('b', NULL), array(), NULL, array(string(id % 4), 'c')"
     tags = f"array({arrays})[id % 5] tags"
     rows = f"SELECT int(id) id, if(id % 7 = 0, 'hen', 'fox') body, {columns}, {tags} FROM range(1200)"
-    db(f"CREATE TABLE {{t}} USING lance AS {rows}")
+    db(f"CREATE TABLE {{t}} USING lance AS {rows} WHERE id % 5 < 4")
     db.index()
+    db(f"INSERT INTO {{t}} {rows} WHERE id % 5 = 4")
+    db("DELETE FROM {t} WHERE id % 11 = 0")
 
 
 def assert_counted(db, query, key):
@@ -112,7 +114,7 @@ def test_elements_and_units_of_time_are_counted_in_the_search(db):
         "GROUP BY 1, 2 HAVING count(*) > 1": "year, elements of tags",
     }.items():
         assert_counted(db, query, key)
-    assert rows_from_the_scan(db, tags % f"{{t}} WHERE {FOX}") <= 2 * 10
+    assert rows_from_the_scan(db, tags % f"{{t}} WHERE {FOX}") <= 4 * 10
     db.set("spark.lancet.search.execution", "distributed")
     assert Counter(db(tags % f"{{t}} WHERE {FOX}")) == Counter(db(tags % "{t} WHERE body = 'fox'"))
 

@@ -118,6 +118,8 @@ def test_other_searches_run_here(served):
     for condition in [
         "lance_match(body, 'fix', 'fuzziness=1')",
         "lance_phrase(body, 'oak elm', 1)",
+        "lance_match(body, 'fox’s')",
+        "lance_match(body, 'fox', 'k1=2')",
         "lance_match(body, 'fox') OR id = 3",
         "lance_match(body, 'fox') AND price > 1",
         "lance_match(body, 'fox') AND id % 2 = 0",
@@ -167,6 +169,8 @@ def test_the_namespace_backend_takes_what_the_server_can_express(served):
     assert dict(rows) == close_to(bm25([row[:2] for row in ROWS], "fox"))
     assert asked(db, rest, "SELECT id FROM {t} WHERE id = 1") == ([(1,)], [])
     db.fails("SELECT id FROM {t} WHERE lance_match(body, 'fox') OR id = 1", "cannot answer", "auto or local")
+    for search in ["lance_query(body, 'fox -oak')", "lance_match(body, 'fox', 'b=0')"]:
+        db.fails(f"SELECT id FROM {{t}} WHERE {search}", "it has no query strings")
     db.fails(f"SELECT id FROM SEARCH('{db.path}', 'fox')", "cannot search a path")
 
 

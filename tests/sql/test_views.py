@@ -41,7 +41,7 @@ def test_the_score_is_found_below_whatever_hides_it(docs):
         "WITH d AS (SELECT * FROM {t}) SELECT id, b._score FROM d a JOIN d b USING (id) "
         "WHERE lance_match(b.body, 'fox') AND lance_match(a.body, 'fox oak')",
         f"SELECT id, _score FROM ({halves}) WHERE {FOX}",
-        "WITH d AS (SELECT * FROM foxes) SELECT id, (SELECT max(_score) FROM d WHERE d.id = f.id) FROM foxes f",
+        "WITH d AS (SELECT * FROM foxes) SELECT id, (SELECT max(_score) FROM d WHERE id = f.id) FROM foxes f",
     ]:
         assert dict(docs(query)) == expected, query
     hits, labels = docs.spark.table(docs.t).where(FOX), docs.spark.table("labels")
@@ -65,13 +65,14 @@ def test_the_score_is_found_below_whatever_hides_it(docs):
 
 def test_a_score_without_a_meaning_is_refused_with_the_reason(docs):
     lateral = "SELECT * FROM VALUES ('fox') q(text), LATERAL"
+    varying = "WHERE lance_match(body, q.text)"
     for query, words in {
         "SELECT _score FROM everything": "needs a search",
         "SELECT _score FROM (SELECT DISTINCT body FROM foxes)": "has merged",
         "SELECT _score FROM foxes a JOIN foxes b USING (id)": "ambiguous",
         "SELECT l._score FROM foxes JOIN labels l USING (id)": "needs a search",
-        f"{lateral} (SELECT id FROM {{t}} WHERE lance_match(body, q.text) ORDER BY _score DESC LIMIT 3)": "SEARCH_JOIN",
-        f"{lateral} (SELECT _score FROM everything WHERE lance_match(body, q.text))": "SEARCH_JOIN",
+        f"{lateral} (SELECT id FROM {{t}} {varying} ORDER BY _score DESC LIMIT 3)": "SEARCH_JOIN",
+        f"{lateral} (SELECT _score FROM everything {varying})": "SEARCH_JOIN",
         f"{lateral} SEARCH('{{t}}', q.text)": "SEARCH_JOIN",
         "SELECT * FROM SEARCH('labels', 'fox')": "or a view of one",
         "SELECT * FROM SEARCH('evens', 'fox', 1, 'search_columns=minus')": "first Lance table stores",

@@ -106,10 +106,14 @@ impl Pattern {
     }
 
     fn measure(&self, word: &str) -> Option<u8> {
-        if self.glob.as_ref().is_some_and(|glob| glob.0.matches(word)) {
+        let (beginning, rest) = self.text.split_at(self.prefix);
+        let fits = |glob: &Glob| {
+            word.starts_with(beginning) && (rest.chars().eq([Self::ANY]) || glob.0.matches(word))
+        };
+        if self.glob.as_ref().is_some_and(fits) {
             return Some(0);
         }
-        let may_differ = self.distance > 0 && word.starts_with(&self.text[..self.prefix]);
+        let may_differ = self.distance > 0 && word.starts_with(beginning);
         let from = |(text, spent): (&str, u8)| {
             // An edit changes the length by at most one character, which has at most four bytes.
             let is_close = may_differ && word.len().abs_diff(text.len()) <= 4 * usize::from(self.distance);

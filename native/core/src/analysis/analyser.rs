@@ -34,6 +34,8 @@ pub struct Analyser {
     /// Of the settings.
     pub key: Key,
     pub makes_ngrams: bool,
+    pub(super) lowers: bool,
+    pub(super) language: String,
     /// The settings, parsed.
     pub params: Params,
     tokenizer: Tokenizer,
@@ -97,6 +99,8 @@ impl Analyser {
             filters: options.filtering().tokenizer()?,
             key: Key::of(&canonical),
             settings: canonical,
+            lowers: settings.get("lower_case").is_some_and(|flag| flag == true),
+            language: settings.get("language").and_then(Value::as_str).unwrap_or_default().to_string(),
             params: settings,
             probes: OnceCell::new(),
             makes_ngrams: base == "ngram",
@@ -120,10 +124,6 @@ impl Analyser {
 
     pub fn has(&self, flag: &str) -> bool {
         self.params.get(flag).is_some_and(|value| value == true)
-    }
-
-    pub(super) fn language(&self) -> &str {
-        self.params.get("language").and_then(Value::as_str).unwrap_or_default()
     }
 
     pub(super) fn probes(&self) -> Result<&Probes> {

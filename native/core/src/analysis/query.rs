@@ -77,7 +77,7 @@ fn terms(analyser: &Analyser, text: &str) -> Vec<Sought> {
         })
     });
     terms.sort_by_key(|term| term.position);
-    let (lowers, is_turkish) = (analyser.has("lower_case"), analyser.language() == "Turkish");
+    let (lowers, is_turkish) = (analyser.lowers, analyser.language == "Turkish");
     for term in terms.iter_mut().filter(|_| !analyser.makes_ngrams) {
         for case in other_cases(&term.word, is_turkish).iter().filter(|_| lowers) {
             analyser.each_token(case, |token| {

@@ -35,7 +35,7 @@ pub fn mistyped(analyser: &Analyser, term: &Sought, prefix: usize) -> Result<Vec
     checkpoint();
     let unstemmed = analyser.probes()?.words.filters()(&term.word).unwrap_or_else(|| term.text.clone());
     let (mut term_of, mut stems, word) = (analyser.filters(), BTreeSet::new(), &term.word);
-    let alphabet = alphabet(analyser.language());
+    let alphabet = alphabet(&analyser.language);
     let starts: Vec<_> = word.char_indices().map(|(at, _)| at).chain([word.len()]).skip(prefix).collect();
     // Numbers and codes have no ending.
     let has_ending = word.chars().all(char::is_alphabetic);

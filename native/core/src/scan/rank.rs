@@ -140,7 +140,8 @@ impl<'a> Contest<'a> {
         {
             for slice in self.slices {
                 if !only.top.is_full() {
-                    only.run(self, &mut [(self.evaluator(searcher, *slice).await?, None)], ranked).await?;
+                    let heat = &mut vec![(self.evaluator(searcher, *slice).await?, None)];
+                    Box::pin(only.run(self, heat, ranked)).await?;
                 }
             }
             return Ok(());

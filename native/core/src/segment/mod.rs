@@ -201,7 +201,9 @@ impl<'a> Segment<'a> {
     pub async fn count_with_all(&self, patterns: &[&Pattern]) -> Result<Option<u64>> {
         let others: Vec<_> =
             patterns.iter().flat_map(|pattern| pattern.forms().skip(1)).map(Cow::from).collect();
-        if self.documents_with_each(&others).await?.iter().any(|documents| *documents > 0) {
+        if !others.is_empty()
+            && Box::pin(self.documents_with_each(&others)).await?.iter().any(|documents| *documents > 0)
+        {
             return Ok(None);
         }
         let words: &Vec<_> = &patterns.iter().map(|pattern| Cow::from(&pattern.text)).collect();

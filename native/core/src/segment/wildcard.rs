@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use fixedbitset::FixedBitSet;
 use lancet_search::Pattern;
+use lancet_search::postings::RowSet;
 
 use super::Segment;
 use crate::Result;
@@ -13,18 +13,18 @@ use crate::base::runtime::runtime;
 use crate::table::indexes::List;
 
 /// For each fragment that has any, ascending.
-pub struct Marked(Vec<(u32, Arc<FixedBitSet>)>);
+pub struct Marked(Vec<(u32, Arc<RowSet>)>);
 
 impl Weigh for Marked {
     const OUTLIVES_TABLES: bool = true;
 
     fn bytes(&self) -> usize {
-        self.0.iter().map(|(_, rows)| 64 + rows.len() / 8).sum()
+        self.0.iter().map(|(_, rows)| 64 + rows.bytes()).sum()
     }
 }
 
 impl Marked {
-    pub fn get(&self, fragment: u32) -> Option<&Arc<FixedBitSet>> {
+    pub fn get(&self, fragment: u32) -> Option<&Arc<RowSet>> {
         Some(&self.0[self.0.binary_search_by_key(&fragment, |(id, _)| *id).ok()?].1)
     }
 }
@@ -36,8 +36,10 @@ impl Segment<'_> {
             let rows: usize = layout.lengths.values().map(|lengths| lengths.rows().len()).sum();
             let _held = Reservation::new(rows / 4, "the rows that a wildcard finds")?;
             if pattern.matches_any_word() {
-                let all =
-                    layout.lengths.iter().map(|(id, lengths)| (*id, lengths.with_tokens().clone().into()));
+                let all = layout
+                    .lengths
+                    .iter()
+                    .map(|(id, lengths)| (*id, Arc::new(lengths.with_tokens().clone().into())));
                 return Ok(Marked(all.collect()));
             }
             let mut documents = layout.no_documents();
@@ -46,7 +48,13 @@ impl Segment<'_> {
                 marked.ok_or_else(|| self.damaged())
             };
             self.reader.each_list(pattern, mark).await?;
-            Ok(Marked(layout.rows_of(&documents).into_iter().map(|(id, rows)| (id, rows.into())).collect()))
+            Ok(Marked(
+                layout
+                    .rows_of(&documents)
+                    .into_iter()
+                    .map(|(id, rows)| (id, Arc::new(rows.into())))
+                    .collect(),
+            ))
         };
         runtime()?.cache.load(Key::of((self.covering.key, pattern)), self.metrics, find).await
     }

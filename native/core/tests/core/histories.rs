@@ -12,9 +12,30 @@ use crate::engine;
 use crate::model::{Call, Condition, Node, Ranking, STOP_WORD, SYNONYMS};
 use crate::table::{Row, Table, counts, path, scored, search};
 
-/// The default analyser only lowers their case. Several are one or two edits apart.
-const WORDS: [&str; 12] =
-    ["cart", STOP_WORD, "card", "oak", "Elm", "dart", "fox", "cord", "box", "crat", "salt", "yew"];
+/// Several are one or two edits apart. The rarer half are pairs that a query must not tell apart.
+const WORDS: [&str; 21] = [
+    "cart",
+    STOP_WORD,
+    "card",
+    "oak",
+    "Elm",
+    "dart",
+    "fox",
+    "cord",
+    "box",
+    "crat",
+    "salt",
+    "yew",
+    "salting",
+    "saltng",
+    "ink",
+    "İnk",
+    "zürn",
+    "zu\u{308}rn",
+    "서울",
+    "서울은",
+    "fox's",
+];
 
 fn text(rng: &mut StdRng, most: usize) -> String {
     let words = (0..rng.random_range(0..=most))

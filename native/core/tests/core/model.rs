@@ -59,24 +59,51 @@ pub enum Condition {
 
 type Tokens = Vec<(usize, String)>;
 
-fn tokens(text: &str) -> Tokens {
-    text.split_whitespace().map(str::to_lowercase).enumerate().filter(|(_, word)| word != STOP_WORD).collect()
+const UMLAUT: char = '\u{308}';
+
+/// All that the analyser does to the tests' words.
+fn term(word: &str) -> String {
+    word.to_lowercase().replace('ü', "u").replace("ing", "")
 }
 
-fn edits(one: &[u8], other: &[u8]) -> usize {
-    match (one, other) {
-        ([], rest) | (rest, []) => rest.len(),
-        ([a, one_rest @ ..], [b, other_rest @ ..]) if a == b => edits(one_rest, other_rest),
-        ([_, one_rest @ ..], [_, other_rest @ ..]) => {
-            1 + edits(one_rest, other).min(edits(one, other_rest)).min(edits(one_rest, other_rest))
-        }
+fn tokens(text: &str) -> Tokens {
+    let words = text.split([' ', UMLAUT, '\'']).filter(|word| !word.is_empty());
+    words.map(term).enumerate().filter(|(_, word)| word != STOP_WORD).collect()
+}
+
+fn composed(text: &str) -> String {
+    text.replace(&format!("u{UMLAUT}"), "ü")
+}
+
+fn decomposed(text: &str) -> String {
+    text.replace('ü', &format!("u{UMLAUT}"))
+}
+
+/// The terms that count as this one.
+fn spellings(term: &str) -> Vec<&str> {
+    match term {
+        "ink" | "i\u{307}nk" => vec!["ink", "i\u{307}nk"],
+        "서울" => vec!["서울", "서울은"],
+        _ => vec![term],
     }
 }
 
-fn fits(glob: &[u8], word: &[u8]) -> bool {
+fn edits(one: &str, other: &str) -> usize {
+    let mut row: Vec<_> = (0..=other.chars().count()).collect();
+    for letter in one.chars() {
+        let mut next = vec![row[0] + 1];
+        for (at, own) in other.chars().enumerate() {
+            next.push((row[at] + usize::from(own != letter)).min(row[at + 1] + 1).min(next[at] + 1));
+        }
+        row = next;
+    }
+    row[row.len() - 1]
+}
+
+fn fits(glob: &[char], word: &[char]) -> bool {
     match (glob, word) {
-        ([b'*', rest @ ..], _) => (0..=word.len()).any(|skipped| fits(rest, &word[skipped..])),
-        ([sought, rest @ ..], [own, more @ ..]) => (*sought == b'?' || sought == own) && fits(rest, more),
+        (['*', rest @ ..], _) => (0..=word.len()).any(|skipped| fits(rest, &word[skipped..])),
+        ([sought, rest @ ..], [own, more @ ..]) => (*sought == '?' || sought == own) && fits(rest, more),
         _ => glob.is_empty() && word.is_empty(),
     }
 }
@@ -92,7 +119,7 @@ fn has_phrase(document: &Tokens, query: &Tokens, (slop, is_near): (i64, bool), c
         };
     };
     document.iter().any(|(at, word)| {
-        word == term
+        spellings(term).contains(&word.as_str())
             && !chosen.contains(at)
             && has_phrase(document, query, (slop, is_near), &[chosen, &[*at]].concat())
     })
@@ -157,12 +184,17 @@ impl Call {
         best(fields[0].0.len(), fields.iter().map(|(own, weight)| times(*weight, of(&(own.clone(), 1.0)))))
     }
 
-    fn fuzzy(&self, field: &Field, term: &str) -> Scores {
+    fn fuzzy(&self, field: &Field, typed: &str) -> Scores {
+        let (term, unstemmed) = (term(typed), typed.to_lowercase().replace('ü', "u"));
+        let mut forms: Vec<_> = spellings(&term).into_iter().map(|form| (form, 0)).collect();
+        forms.extend((self.fuzziness > 0).then_some((unstemmed.as_str(), 0)));
+        forms.extend((edits(typed, "salting") == 1).then_some(("salt", 1)));
+        let prefix: String = term.chars().take(self.prefix).collect();
         let vocabulary: BTreeSet<_> = field.0.iter().flatten().map(|(_, word)| word.as_str()).collect();
-        let near = vocabulary.into_iter().map(|word| (edits(word.as_bytes(), term.as_bytes()), word));
-        let near: BTreeSet<_> = near
-            .filter(|(edits, word)| *edits <= self.fuzziness && word.starts_with(&term[..self.prefix]))
-            .collect();
+        let distance = |word| forms.iter().map(|(form, spent)| spent + edits(word, form)).min().unwrap();
+        let near = vocabulary.into_iter().map(|word| (distance(word), word));
+        let near: BTreeSet<_> =
+            near.filter(|(edits, word)| *edits <= self.fuzziness && word.starts_with(&prefix)).collect();
         let words: Vec<_> = near.into_iter().take(self.cap.unwrap_or(usize::MAX)).collect();
         let rows = words.iter().map(|(_, word)| holders(&field.0, word)).fold(0.0, f64::max);
         let each = |(edits, word): &(usize, &str)| {
@@ -171,9 +203,10 @@ impl Call {
         best(field.0.len(), words.iter().map(each))
     }
 
+    /// In one Unicode form.
     fn phrase(&self, field: &Field, text: &str, slop: usize) -> Scores {
-        let query = tokens(text);
-        let parts: Vec<_> = query.iter().map(|(_, term)| self.fuzzy(field, term)).collect();
+        let (query, exact) = (tokens(text), Self { fuzziness: 0, prefix: 0, cap: None, ..self.clone() });
+        let parts: Vec<_> = query.iter().map(|(_, term)| exact.fuzzy(field, term)).collect();
         let scores = sum(field.0.len(), &parts, true).into_iter().zip(&field.0);
         scores
             .map(|(score, own)| score.filter(|_| has_phrase(own, &query, (slop as i64, self.is_near), &[])))
@@ -182,29 +215,35 @@ impl Call {
 
     /// A word, or an entry of the synonyms.
     fn item(&self, fields: &[&Field], item: &str) -> Scores {
-        if self.fuzziness > 0 {
-            return Self::in_best(fields, |field| self.fuzzy(field, item));
-        }
-        let groups = SYNONYMS.iter().filter(|group| self.ranking.has_synonyms && group.contains(&item));
-        let (phrases, words): (BTreeSet<_>, BTreeSet<_>) =
-            groups.flatten().copied().chain([item]).partition(|own| own.contains(' '));
+        let groups = SYNONYMS
+            .iter()
+            .filter(|group| self.ranking.has_synonyms && self.fuzziness == 0 && group.contains(&item));
+        let pieces = Some(decomposed(item)).filter(|pieces| pieces != item);
+        let all = groups.flatten().copied().chain([item]).chain(pieces.as_deref());
+        let (phrases, words): (BTreeSet<_>, BTreeSet<_>) = all.partition(|own| own.contains([' ', UMLAUT]));
+        let terms: Vec<_> = words.iter().map(|word| term(word)).collect();
+        let terms: BTreeSet<_> = terms.iter().flat_map(|term| spellings(term)).collect();
         let rows = fields
             .iter()
-            .flat_map(|field| words.iter().map(|word| holders(&field.0, word)))
+            .flat_map(|field| terms.iter().map(|word| holders(&field.0, word)))
             .fold(0.0, f64::max);
+        let single = match self.fuzziness > 0 || words.len() == 1 && fields.len() == 1 {
+            true => Self::in_best(fields, |field| self.fuzzy(field, item)),
+            false => bm25(fields, &terms, rows, self.ranking),
+        };
         let phrases =
             phrases.iter().map(|phrase| Self::in_best(fields, |field| self.phrase(field, phrase, 0)));
-        best(fields[0].0.len(), phrases.chain([bm25(fields, &words, rows, self.ranking)]))
+        best(fields[0].0.len(), phrases.chain([single]))
     }
 
     fn words(&self, fields: &[&Field]) -> Scores {
-        let mut items = Vec::<String>::new();
-        for (_, word) in tokens(&self.text) {
+        let (text, mut items) = (composed(&self.text).to_lowercase().replace("'s", ""), Vec::<String>::new());
+        for word in text.split_whitespace().filter(|word| *word != STOP_WORD) {
             match items.last_mut() {
                 Some(last) if self.ranking.has_synonyms && last == "cart" && word == "card" => {
                     *last += " card"
                 }
-                _ => items.push(word),
+                _ => items.push(word.to_string()),
             }
         }
         sum(
@@ -221,12 +260,16 @@ impl Call {
         let fields: Vec<Field> =
             self.columns.iter().map(|(column, weight)| (documents(column), *weight)).collect();
         let fields: Vec<_> = fields.iter().collect();
+        let letters = |text: &str| text.chars().collect::<Vec<_>>();
         let matches = |own: &Tokens| {
-            own.iter().any(|(_, word)| fits(self.text.as_bytes(), word.as_bytes())).then_some(1.0)
+            own.iter().any(|(_, word)| fits(&letters(&self.text), &letters(word))).then_some(1.0)
         };
         let scores = match self.slop {
             _ if self.is_wildcard => Self::in_best(&fields, |field| field.0.iter().map(matches).collect()),
-            Some(slop) => Self::in_best(&fields, |field| self.phrase(field, &self.text, slop)),
+            Some(slop) => Self::in_best(&fields, |field| {
+                let forms = [composed(&self.text), decomposed(&self.text), self.text.clone()];
+                best(rows.len(), forms.iter().map(|form| self.phrase(field, form, slop)))
+            }),
             None if self.ranking.is_combined => self.words(&fields),
             None => Self::in_best(&fields, |field| self.words(&[field])),
         };

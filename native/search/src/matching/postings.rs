@@ -79,7 +79,7 @@ impl Matcher {
             Query::Wildcard(term) => {
                 let wildcards = &self.fields[term.field].wildcards;
                 if let Ok(at) = wildcards.binary_search_by_key(&term.pattern, |(pattern, _)| *pattern) {
-                    found.union_with(&wildcards[at].1);
+                    wildcards[at].1.add_to(found);
                 }
             }
             Query::Phrase(phrase) => {

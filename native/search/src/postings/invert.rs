@@ -134,7 +134,8 @@ impl<'a> Inverter<'a> {
             reserve(bytes)?;
             by_pattern.push(words);
         }
-        let wildcards = self.wildcards.into_iter().map(|(number, rows)| (number, Arc::new(rows))).collect();
+        let wildcards =
+            self.wildcards.into_iter().map(|(number, rows)| (number, Arc::new(rows.into()))).collect();
         reserve(bytes).map(|()| Words { by_pattern, wildcards, lengths, has_positions: true })
     }
 }

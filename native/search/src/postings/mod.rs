@@ -7,6 +7,7 @@ pub mod intersection;
 mod invert;
 mod lengths;
 pub(crate) mod phrase;
+mod rows;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -20,6 +21,7 @@ pub(crate) use self::impacts::Impacts;
 pub use self::invert::{Chunk, Inverter};
 pub use self::lengths::Lengths;
 pub(crate) use self::phrase::PhraseCursor;
+pub use self::rows::RowSet;
 use crate::Bm25;
 use crate::packing::{BLOCK, Packed, Values};
 
@@ -265,7 +267,7 @@ pub struct Words {
     /// For each of the field's patterns, the words that occur.
     pub by_pattern: Vec<Vec<Word>>,
     /// The wildcards that occur, by ascending pattern, each with its rows.
-    pub wildcards: Vec<(usize, Arc<FixedBitSet>)>,
+    pub wildcards: Vec<(usize, Arc<RowSet>)>,
     pub has_positions: bool,
 }
 

@@ -26,9 +26,11 @@ fn copy_bits(source: &FixedBitSet, mut range: Range<usize>, target: &mut FixedBi
     target.grow(start + range.len());
     let (source, target) = (source.as_slice(), target.as_mut_slice());
     while !range.is_empty() {
-        let count = range.len().min(BITS - (range.start % BITS).max(start % BITS));
-        let bits = source[range.start / BITS] >> (range.start % BITS) & usize::MAX >> (BITS - count);
-        target[start / BITS] |= bits << (start % BITS);
+        let (at, shift) = (range.start / BITS, range.start % BITS);
+        let next = source.get(at + 1).map_or(0, |next| next << 1 << (BITS - 1 - shift));
+        let count = range.len().min(BITS - start % BITS);
+        target[start / BITS] |=
+            ((source[at] >> shift | next) & usize::MAX >> (BITS - count)) << (start % BITS);
         (range.start, start) = (range.start + count, start + count);
     }
 }
