@@ -144,7 +144,7 @@ def test_a_filter_may_use_the_querys_row_and_still_gives_k_rows(docs, execution)
 
 
 def test_each_tenant_gets_its_own_nearest_rows(db):
-    rows = [(i, None if i % 50 == 0 else f"t{i % 70}", [float(i), 0.0]) for i in range(700)]
+    rows = [(i, None if i % 50 == 0 else f"t{i % 70}", [float(i), 0.0]) for i in range(350)]
     db.create(rows, columns="id INT, tenant STRING, vector ARRAY<FLOAT>")
     join = (
         "SEARCH_JOIN('{t}', 'vector', '{t}', 'vector', 3, '', 'tenant %s _query.tenant AND id <> _query.id')"

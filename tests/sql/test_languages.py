@@ -101,6 +101,7 @@ def test_typos_possessives_and_unicode_forms(db, options):
     ]
     texts += ["lac de Genève", decomposed("lac de Genève"), "a gene", "passé", decomposed("passé"), "passing"]
     texts += ["İzmir limanı", "izmir limanı", "O'Brien", "O'Neil"]
+    texts += ["à la carte", "de la carte", "passé simple", "pass simple", "AB'nin"]
     db.create(list(enumerate(texts)))
     if options is not None:
         db.index(options)
@@ -117,7 +118,10 @@ def test_typos_possessives_and_unicode_forms(db, options):
         "lance_match(body, 'Genève')": [6, 7],
         f"lance_match(body, '{decomposed('Genève')}')": [6, 7],
         "lance_phrase(body, 'de genève')": [6, 7],
-        "lance_match(body, 'passé')": [9, 10],
+        "lance_match(body, 'passé')": [9, 10, 18],
+        "lance_phrase(body, 'passé simple')": [18],
+        "lance_phrase(body, 'à la carte')": [16],
+        """lance_match(body, "AB'den")""": [20],
         "lance_match(body, 'izmir')": [12, 13],
         "lance_phrase(body, 'İzmir limanı')": [12, 13],
     }
@@ -130,9 +134,9 @@ def test_typos_possessives_and_unicode_forms(db, options):
 
 
 def test_turkish_has_its_own_capitals(db):
-    db.create(list(enumerate(["İzmir'de", "İZMİR", "izmir", "IŞIK", "ışık", "Ankara'de"])))
+    db.create(list(enumerate(["İzmir'de", "İZMİR", "izmir", "IŞIK", "ışık", "Ankara'den"])))
     db.index("language = 'Turkish', ascii_folding = false")
-    words = ["izmir", "İzmir", "IZMIR", "İzmir\\'de", "ışık", "Işık"]
+    words = ["izmir", "İzmir", "IZMIR", "İzmir\\'den", "ışık", "Işık"]
     assert found(db, [f"lance_match(body, '{word}')" for word in words]) == [[0, 1, 2]] * 4 + [[3, 4]] * 2
 
 

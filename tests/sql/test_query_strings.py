@@ -86,7 +86,7 @@ def test_lists_options_and_the_table_functions(db):
     assert db.scores("lance_query(body, 'oa*^3')") == dict.fromkeys(oak, 3.0)
     first = "SELECT id FROM SEARCH('{t}', 'sa*', %d, 'syntax=query')"
     assert db(first % 999)[:12] == db(first % 12) == [(i,) for i in db.ids("body RLIKE 'sa'")[:12]]
-    assert db.metrics(first % 1)["segments searched"] == 1
+    assert db.metrics(first % 1)["rows matched"] <= 3
     assert db.ids("lance_query(body, '*')") == having(bool)
     two = having(lambda words: len({"oak", "elm", "ash"} & set(words)) > 1)
     assert db.ids("lance_query(body, 'oak elm ash', 'minimum_should_match=2')") == two

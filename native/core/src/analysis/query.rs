@@ -17,6 +17,8 @@ use crate::Result;
 const APOSTROPHES: [char; 3] = ['\'', '’', '＇'];
 /// These never stand for themselves after an apostrophe.
 const ENGLISH_CLITICS: [&str; 7] = ["s", "t", "d", "m", "ll", "re", "ve"];
+/// Nor do these before one.
+const ELISIONS: [&str; 11] = ["c", "d", "j", "l", "m", "n", "o", "qu", "s", "t", "un"];
 /// Korean joins these to a noun, and no tokenizer of Lance's takes them off without model files.
 const KOREAN_PARTICLES: &str =
     "은 는 이 가 을 를 의 에 에서 에는 에서는 에게 로 으로 와 과 도 만 부터 까지 보다 이다 입니다";
@@ -96,6 +98,18 @@ fn terms(analyser: &Analyser, text: &str) -> Vec<Sought> {
     terms
 }
 
+/// How many runs of letters and marks have a term.
+fn runs_with_terms(analyser: &Analyser, text: &str) -> usize {
+    let (mut runs, mut end) = (0, 0);
+    analyser.each_token(text, |token| {
+        let gap = text.get(std::mem::replace(&mut end, token.span.end)..token.span.start).unwrap_or_default();
+        runs += usize::from(
+            runs == 0 || gap.contains(|own: char| !own.is_alphanumeric() && !is_combining_mark(own)),
+        );
+    });
+    runs
+}
+
 /// `known` are the terms of `text` as it is.
 fn spellings(analyser: &Analyser, text: &str, known: Vec<Sought>) -> Vec<Vec<Sought>> {
     if text.is_ascii() {
@@ -114,15 +128,18 @@ fn spellings(analyser: &Analyser, text: &str, known: Vec<Sought>) -> Vec<Vec<Sou
     };
     for form in &forms[1..] {
         let mut own = terms(analyser, form);
-        if own.is_empty() || spellings.iter().any(|other| outline(other) == outline(&own)) {
+        // A form that has lost a word to the stop list would find the others alone.
+        if spellings.iter().any(|other| outline(other) == outline(&own))
+            || runs_with_terms(analyser, form) < runs_with_terms(analyser, &forms[0]).max(1)
+        {
             continue;
         }
-        if let [only] = &mut own[..] {
-            only.is_piece = Token { text: "", position: 0, source: form, span: only.span.clone() }.is_piece();
-            if let ([usual], false) = (&mut spellings[0][..], only.is_piece) {
-                usual.others.extend((!usual.others.contains(&only.text)).then(|| only.text.clone()));
-                continue;
-            }
+        for term in &mut own {
+            term.is_piece = Token { text: "", position: 0, source: form, span: term.span.clone() }.is_piece();
+        }
+        if let ([usual], [only @ Sought { is_piece: false, .. }]) = (&mut spellings[0][..], &own[..]) {
+            usual.others.extend((!usual.others.contains(&only.text)).then(|| only.text.clone()));
+            continue;
         }
         spellings.push(own);
     }
@@ -135,16 +152,19 @@ pub fn phrase_spellings(analyser: &Analyser, text: &str) -> Vec<Vec<Sought>> {
 }
 
 /// The `s` of `miller's` and the `l` of `l'avion`, which would find every other such word.
-fn is_clitic(text: &str, span: &Range<usize>) -> bool {
+fn is_clitic(text: &str, span: &Range<usize>, is_turkish: bool) -> bool {
     let (before, word, after) = (&text[..span.start], &text[span.clone()], &text[span.end..]);
-    let is_short = word.chars().nth(2).is_none() && word.chars().all(char::is_alphabetic);
     let length = |letters: &mut dyn Iterator<Item = char>| {
         letters.take(3).take_while(|own| own.is_alphanumeric()).count()
     };
     let host_before = before.strip_suffix(APOSTROPHES).map_or(0, |before| length(&mut before.chars().rev()));
     let host_after = after.strip_prefix(APOSTROPHES).map_or(0, |after| length(&mut after.chars()));
-    let is_english = host_before > 0 && ENGLISH_CLITICS.iter().any(|known| known.eq_ignore_ascii_case(word));
-    is_english || is_short && host_before.max(host_after) > 2
+    let is_among = |known: &[&str]| known.iter().any(|known| known.eq_ignore_ascii_case(word));
+    match host_before {
+        0 => host_after > 1 && !is_turkish && is_among(&ELISIONS),
+        // Turkish puts any suffix of a name there.
+        _ => is_turkish || is_among(&ENGLISH_CLITICS),
+    }
 }
 
 /// The words of a text with combining marks. Some tokenizers cut a word at each accent or tone mark.
@@ -174,7 +194,8 @@ pub fn query_words(analyser: &Analyser, text: &str) -> Result<Vec<QueryWord>> {
     }
     let word = |(span, known): (Range<usize>, Vec<Sought>)| {
         let spellings = spellings(analyser, text.get(span.clone())?, known);
-        (!spellings.is_empty() && !is_clitic(text, &span)).then_some(QueryWord { span, spellings })
+        (!spellings.is_empty() && !is_clitic(text, &span, analyser.language == "Turkish"))
+            .then_some(QueryWord { span, spellings })
     };
     if text.is_ascii() || !text.contains(is_combining_mark) {
         return Ok(terms.into_iter().map(|term| (term.span.clone(), vec![term])).filter_map(word).collect());

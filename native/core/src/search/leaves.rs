@@ -66,7 +66,7 @@ impl<'a> Leaves<'a> {
         if let [only @ Sought { is_piece: false, .. }] = terms {
             return self.term(field, exact(only)).map(Query::Term);
         }
-        let needs_text = terms.len() == 1 || self.corpora[field].analyser.makes_ngrams;
+        let needs_text = terms.iter().any(|term| term.is_piece) || self.corpora[field].analyser.makes_ngrams;
         let mut placed = |term: &Sought| {
             Ok((term.position, self.term(field, Pattern { needs_positions: true, ..exact(term) })?.pattern))
         };
