@@ -140,7 +140,7 @@ impl<'a> Contest<'a> {
         {
             for slice in self.slices {
                 if !only.top.is_full() {
-                    let heat = &mut vec![(self.evaluator(searcher, *slice).await?, None)];
+                    let heat = &mut [(self.evaluator(searcher, *slice).await?, None)];
                     Box::pin(only.run(self, heat, ranked)).await?;
                 }
             }
