@@ -89,7 +89,10 @@ def test_with_a_guide_a_search_reads_only_its_own_lists(by_path):
     count = "SELECT count(*) FROM {t} WHERE lance_match(body, '%s')"
     db(count % "oak")
     assert db.metrics(count % "elm")["bytes read"] == 0
-    assert 0 < db.metrics(count % "iron salt")["bytes read"] < 2 * len(bm25(DOCUMENTS, "iron")) * 3
+    one_list = len(bm25(DOCUMENTS, "gold")) * 3
+    assert 0 < db.metrics(count % "gold salt")["bytes read"] < 2 * one_list
+    # The term of `İron` is sought too, on one shelf.
+    assert 0 < db.metrics(count % "iron")["bytes read"] < one_list + 2500
     check(db)
     branch = db.spark.read.format("lance").option("branch", "trial").load(db.path)
     assert branch.where("lance_match(body, 'red only7')").count() == len(bm25(DOCUMENTS, "red only7"))

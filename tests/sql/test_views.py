@@ -104,4 +104,7 @@ def test_the_table_functions_take_a_view(docs):
     assert docs("SELECT id, label FROM SEARCH('labelled', 'fox', 3)") == docs(
         "SELECT id, id % 3 FROM SEARCH('{t}', 'fox', 3)"
     )
+    docs.spark.table("evens").select("n", "text").createOrReplaceTempView("framed")
+    twice = """SEARCH('framed', 'fox', 3, 'filter="n > 9"')"""
+    assert docs.one(f"SELECT count(*) FROM framed f JOIN {twice} a USING (n) JOIN {twice} b USING (n)") == 3
     docs.fails("SELECT * FROM HYBRID_SEARCH('labelled', array(3, 2), 'fox')", "only selects and filters")

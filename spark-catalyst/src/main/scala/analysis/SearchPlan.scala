@@ -49,8 +49,12 @@ final class SearchPlan(
     Project(returned.map(found.column) ++ named ++ rowId.map(found.column), found.where(after).plan)
   }
 
+  /** With attributes of its own. Spark 4.0 cannot renew those of a joined plan whose filter is unresolved. */
+  private def renewed(plan: LogicalPlan): LogicalPlan =
+    session.sessionState.analyzer.execute(Join(plan, plan, FullOuter, None, JoinHint.NONE)).children.last
+
   private def source(): Found = {
-    val plain = view.getOrElse(DataSourceV2Relation.create(table, None, None))
+    val plain = view.fold[LogicalPlan](DataSourceV2Relation.create(table, None, None))(renewed)
     ("_rowaddr" +: rowId).foldLeft(Found(table, plain, plain.output))(_ withAddress _)
   }
 
@@ -76,9 +80,7 @@ final class SearchPlan(
     val order = Seq(SortOrder(side.added.head, direction), SortOrder(side.address, Ascending))
     val window = WindowSpecDefinition(Seq(IsNull(side.added.head)), order, UnspecifiedFrame)
     val rank = Alias(WindowExpression(RowNumber(), window), name)()
-    // The two sides of a view have the same attributes.
-    val columns = side.columns.map(column => Alias(column, column.name)())
-    side.copy(plan = Project(columns ++ side.added :+ rank, side.plan), columns = columns.map(_.toAttribute))
+    side.map(Project(side.columns ++ side.added :+ rank, _))
   }
 
   private def hybrid(candidates: Int): Found = {
