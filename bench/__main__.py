@@ -28,6 +28,7 @@ from . import (
     storage,
     unindexed,
     vectors,
+    wide_rows,
 )
 from .measure import Figure, Unusable
 from .results import Outcome
@@ -64,6 +65,7 @@ SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure | str]]] = {
     "growth-join": growth.text_join,
     "growth-vectors": growth.vector_joins,
     "segments": segments.run,
+    "wide-rows": wide_rows.run,
     "s3": s3.run,
 }
 LINUX_ONLY = [
@@ -74,6 +76,7 @@ LINUX_ONLY = [
     "growth-join",
     "growth-vectors",
     "segments",
+    "wide-rows",
 ]
 OPTIONAL = [*LINUX_ONLY, "s3"]
 

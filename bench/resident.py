@@ -1,4 +1,4 @@
-"""A process's peak resident memory, which only Linux tells."""
+"""A process's peak resident memory and its reads, which only Linux tells."""
 
 import re
 import sys
@@ -17,3 +17,9 @@ def peak(pid: int) -> int:
         return 0
     [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(kibibytes) << 10
+
+
+def bytes_read(pid: int) -> int:
+    """All that the process has asked the system for, whether from a disk or from its cache."""
+    [count] = re.findall(r"rchar:\s*(\d+)", Path(f"/proc/{pid}/io").read_text())
+    return int(count)

@@ -15,7 +15,7 @@ LAYERS = [
     ["segment"],
     ["index", "nearest", "partition", "search"],
     ["scan"],
-    ["function", "join", "remote", "write"],
+    ["feed", "function", "join", "remote", "write"],
     ["maintenance"],
     ["sql"],
     ["call"],

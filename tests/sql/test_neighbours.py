@@ -60,6 +60,8 @@ def test_sparks_parse_errors_are_unchanged(db):
         "OPTIMIZE spark_catalog.default.t",
         "VACUUM '/data/t' RETAIN 1 HOURS",
         "SHOW INDEXES IN default.t",
+        "RESTORE default.t VERSION AS OF 1",
+        "CREATE TABLE default.u SHALLOW CLONE default.t",
         "ALTER TABLE default.t CREATE TAG v1",
         f"ALTER TABLE {db.t} ADD COLUMNS (year INT",
         f"ALTER TABLE {db.t} DROP COLUMN",
@@ -80,22 +82,28 @@ def test_a_pandas_udf_on_sparks_own_arrow(db):
     assert sorted(db("SELECT body FROM {t}")) == [("RED FOX",), ("hen",), ("red fox",)]
 
 
-def maintain_each_format(spark, order, name):
-    def after_lancet(extension):
-        return order.index(extension) > order.index(launch.EXTENSIONS)
-
+def maintain_each_format(spark, name):
     ours, delta, iceberg = (Db(spark, f"{where}.{name}") for where in ["lance", "default", "ice.db"])
     for db, source in [(ours, "lance"), (delta, "delta"), (iceberg, "iceberg")]:
         db(f"CREATE TABLE {{t}} (id INT, words ARRAY<STRING>) USING {source}")
         db("INSERT INTO {t} VALUES (1, array('fox'))")
         db("INSERT INTO {t} VALUES (2, array('hen'))")
 
-    # The extension that is listed last sees a statement first, and these two go by its words alone.
-    past_delta, past_iceberg = ("LANCET " * after_lancet(other) for other in [DELTA, ICEBERG])
-    ours(past_iceberg + "ALTER TABLE {t} CREATE TAG two")
+    for db, first in [(ours, 1), (delta, 0)]:
+        db("DELETE FROM {t} WHERE id = 1")
+        assert db(f"SELECT id, _change_type FROM table_changes('{{t}}', {first + 3})") == [(1, "delete")]
+        db(f"RESTORE TABLE {{t}} TO VERSION AS OF {first + 2}")
+        assert db.frame("DESCRIBE HISTORY {t} LIMIT 1").first().operation == "RESTORE"
+        db("CREATE TABLE {t}_clone SHALLOW CLONE {t}")
+        assert db.one("SELECT count(*) FROM {t}_clone") == 2
+    assert [db("DESCRIBE DETAIL {t}")[0][0] for db in (ours, delta)] == ["lance", "delta"]
+    ours("DROP TABLE {t}_clone PURGE")
+    ours("ALTER TABLE {t} CREATE BRANCH x")
+    assert ours(f"CALL lance.system.fast_forward('{name}', 'main', 'x')") == [("main", 5, 5)]
+    ours("ALTER TABLE {t} CREATE TAG two")
     ours("ALTER TABLE {t} CREATE INDEX i USING fts (words) WITH (stem = false)")
-    ours(past_delta + "OPTIMIZE {t} WITH (target_rows_per_fragment = 10)")
-    ours(past_delta + "VACUUM {t} RETAIN 0 HOURS")
+    ours("OPTIMIZE {t} WITH (target_rows_per_fragment = 10)")
+    ours("LANCET VACUUM {t} RETAIN 0 HOURS")
     dataset = ours.dataset()
     assert (list(dataset.tags.list()), len(dataset.get_fragments()), len(dataset.versions())) == (
         ["two"],
@@ -126,7 +134,7 @@ def try_every_order(db):
         print("Extensions:", *order)
         spark.stop()
         spark = SparkSession.builder.config("spark.sql.extensions", ",".join(order)).getOrCreate()
-        maintain_each_format(spark, order, f"t{number}")
+        maintain_each_format(spark, f"t{number}")
 
 
 @pytest.mark.slow
@@ -144,6 +152,7 @@ def test_delta_and_iceberg_in_every_order(tmp_path):
         "spark.sql.catalog.ice": "org.apache.iceberg.spark.SparkCatalog",
         "spark.sql.catalog.ice.type": "hadoop",
         "spark.sql.catalog.ice.warehouse": tmp_path / "iceberg",
+        "spark.databricks.delta.properties.defaults.enableChangeDataFeed": "true",
         # These only make Delta quicker on tiny tables.
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.codegen.wholeStage": "false",

@@ -4,9 +4,10 @@ import contextlib
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from catalogs import at_once
-from proxy import COMMIT, ProxiedDb
+from proxy import COMMIT, ProxiedDb, relay
 from servers import paused
 from support import arrive, stream
 
@@ -160,3 +161,28 @@ def test_index_definitions_survive_an_overwrite(db, overwrite):
             db(f"ALTER TABLE {{t}} REFRESH INDEX {name}")
     db("REPLACE TABLE {t} (body INT) USING lance")
     assert db.indexes() == {}
+
+
+@pytest.mark.parametrize("statement", ["RESTORE {t} VERSION AS OF 1", "ALTER TABLE {t} PUBLISH BRANCH x"])
+def test_new_content_never_discards_a_commit_that_came_first(spark, statement):
+    with contextlib.ExitStack() as stack:
+        db = ProxiedDb(spark, stack)
+        db("CREATE TABLE {t} AS SELECT 1 id, 'fox' body")
+        db("INSERT INTO {t} VALUES (2, 'hen')")
+        db("ALTER TABLE {t} CREATE BRANCH x")
+        db("DELETE FROM {t}.branch_x WHERE id = 2")
+
+        def let_rival_in(exchange):
+            db.dataset().insert(pa.table({"id": pa.array([3], pa.int32()), "body": ["jay"]}))
+            relay(exchange)
+
+        db.proxy.inject(let_rival_in, COMMIT, times=1)
+        db.fails(statement, "nothing was")
+        assert db.stored() == [*ROWS, (3, "jay")]
+
+        db("ALTER TABLE {t} CREATE OR REPLACE BRANCH x")
+        db("INSERT INTO {t}.branch_x VALUES (4, 'owl')")
+        db("DELETE FROM {t}.branch_x WHERE id > 1 AND id < 4")
+        db(statement)
+        db("ALTER TABLE {t} DROP BRANCH x")
+        assert db.stored() == ([(1, "fox")] if "RESTORE" in statement else [(1, "fox"), (4, "owl")])

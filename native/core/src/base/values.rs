@@ -1,5 +1,7 @@
 //! Rust's values as those of a reply.
 
+use std::collections::BTreeMap;
+
 use crate::proto::value::Kind;
 use crate::proto::{Value, Values};
 
@@ -33,6 +35,20 @@ impl From<f64> for Value {
 impl From<String> for Value {
     fn from(text: String) -> Self {
         Self { kind: Some(Kind::Binary(text.into_bytes())) }
+    }
+}
+
+impl From<bool> for Value {
+    fn from(truth: bool) -> Self {
+        Self { kind: Some(Kind::Boolean(truth)) }
+    }
+}
+
+/// A map is a list of its keys and a list of its values.
+impl From<BTreeMap<String, String>> for Value {
+    fn from(entries: BTreeMap<String, String>) -> Self {
+        let (keys, values): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
+        vec![keys, values].into()
     }
 }
 

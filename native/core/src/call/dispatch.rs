@@ -11,8 +11,8 @@ use crate::proto::reply::Kind as Reply;
 use crate::proto::request::Kind;
 use crate::proto::{Empty, Request, Status, analyse_row};
 use crate::{
-    Error, Result, analysis, catalog, function, index, join, maintenance, remote, scan, search, sql, table,
-    write,
+    Error, Result, analysis, catalog, feed, function, index, join, maintenance, remote, scan, search, sql,
+    table, write,
 };
 
 fn done((): ()) -> Reply {
@@ -62,6 +62,10 @@ pub fn run(request: Request, port: &Port) -> BoxFuture<'_, Result<Reply>> {
         Kind::PlanScan(spec) => scans::plan(spec, port).map_ok(Reply::ScanPlan).boxed(),
         Kind::PrepareScan(spec) => scans::prepare(spec, port).map_ok(Reply::Prepared).boxed(),
         Kind::ReadScan(task) => scans::read(task, port).map_ok(done).boxed(),
+        Kind::ReadBlobs(request) => scan::read_blobs(request, port).map_ok(done).boxed(),
+        Kind::NextOffset(range) => feed::next_offset(range).map_ok(Reply::Text).boxed(),
+        Kind::PlanChanges(range) => feed::plan(range).map_ok(Reply::ScanPlan).boxed(),
+        Kind::MergeSchema(request) => write::merge_schema(request).map_ok(Reply::Table).boxed(),
         Kind::StageTable(request) => write::stage(request).map_ok(Reply::WritePlan).boxed(),
         Kind::PlanWrite(request) => write::plan(request).map_ok(Reply::WritePlan).boxed(),
         Kind::WriteRows(plan) => write::write_rows(plan, port).map_ok(Reply::Written).boxed(),
@@ -82,6 +86,7 @@ pub fn run(request: Request, port: &Port) -> BoxFuture<'_, Result<Reply>> {
         Kind::Compact(task) => maintenance::compact(task).map_ok(Reply::Text).boxed(),
         Kind::Rearrange(task) => maintenance::rearrange(task).map_ok(Reply::Written).boxed(),
         Kind::Backfill(task) => write::backfill_rows(task, port).map_ok(Reply::Written).boxed(),
+        Kind::WriteVectors(task) => write::write_vectors(task).map_ok(Reply::Written).boxed(),
         other => async { immediate(Request { kind: Some(other) }) }.boxed(),
     }
 }

@@ -1,10 +1,10 @@
-//! Chooses who answers a scan: the server of its catalog, or this library.
+//! Chooses who answers a scan: the change feed, the server of its catalog, or this library.
 
 use crate::base::error::required;
 use crate::base::port::Port;
 use crate::proto::{Prepared, ReadScan, ScanPlan, ScanSpec, Value, value};
 use crate::scan::{self, Scan};
-use crate::{Result, remote};
+use crate::{Result, feed, remote};
 
 pub fn can_aggregate(spec: &ScanSpec) -> Result<Value> {
     // A catalog's server can only count all rows.
@@ -14,6 +14,9 @@ pub fn can_aggregate(spec: &ScanSpec) -> Result<Value> {
 }
 
 pub async fn plan(spec: ScanSpec, port: &Port) -> Result<ScanPlan> {
+    if feed::concerns(&spec)? {
+        return feed::defer(&spec);
+    }
     if let Some(scan) = remote::Scan::of(&spec).await? {
         return scan.plan();
     }
@@ -33,6 +36,9 @@ pub async fn prepare(spec: ScanSpec, port: &Port) -> Result<Prepared> {
 }
 
 pub async fn read(task: ReadScan, port: &Port) -> Result<()> {
+    if task.part.as_ref().is_some_and(|part| !part.steps.is_empty()) {
+        return feed::read(&task, port).await;
+    }
     match remote::Scan::of(required(task.spec.as_ref())?).await? {
         Some(scan) => scan.read(port).await,
         None => scan::read(&task, port).await,

@@ -115,7 +115,14 @@ pub trait Catalog: Send + Sync {
         tables::deregister(self, name).await
     }
 
-    async fn drop_table(&self, name: &Name, _: &TableRef, purge: bool) -> Result<()> {
+    async fn drop_table(&self, name: &Name, table: &TableRef, purge: bool) -> Result<()> {
+        // Only the server may be able to reach the files.
+        if purge
+            && let Err(refusal) = super::clones::require_no_clones(table).await
+            && refusal.kind == crate::base::error::Kind::Invalid
+        {
+            return Err(refusal);
+        }
         if purge { tables::purge_entry(self, name).await } else { self.unlist(name).await }
     }
 

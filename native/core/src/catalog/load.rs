@@ -2,26 +2,66 @@
 
 use std::sync::Arc;
 
-use super::{locate, unreachable};
+use super::{changes, locate, unreachable};
 use crate::base::error::{Kind, required};
-use crate::base::options::Options;
+use crate::base::options::{Options, nearest};
 use crate::proto::{LoadTable, Name, TableInfo, TableRef};
 use crate::table::{Snapshot, storage};
 use crate::{Error, Result};
 
 const BRANCH_PREFIX: &str = "branch_";
+pub const MAIN_BRANCH: &str = "main";
+
+/// The table, or its branch that the name or the option `branch` asks for.
+pub async fn locate_branch(name: &Name) -> Result<TableRef> {
+    let (table, named) = locate_named(name).await?;
+    let mut options = Options::new("options", &name.options)?;
+    let branch = match (named, options.text("branch").map(|text| text.trim().to_string())) {
+        (Some(named), Some(given)) if named != given => {
+            return Err(options.error(format!(
+                "the name asks for the branch '{named}', and 'branch' for '{given}'; give only one"
+            )));
+        }
+        (named, given) => named.or(given),
+    };
+    Ok(TableRef { branch: branch.filter(|branch| branch != MAIN_BRANCH), ..table })
+}
+
+pub(super) async fn names_a_branch(name: &Name) -> bool {
+    Box::pin(locate_named(name)).await.is_ok_and(|(_, branch)| branch.is_some())
+}
 
 /// Also finds `table.branch_<name>`, unless a real table has that name.
-async fn locate_branch(name: &Name) -> Result<TableRef> {
+async fn locate_named(name: &Name) -> Result<(TableRef, Option<String>)> {
     let located = locate(name).await;
-    let branch =
-        name.parts.split_last().and_then(|(last, table)| Some((last.strip_prefix(BRANCH_PREFIX)?, table)));
+    let branch = name.parts.split_last().and_then(|(last, table)| {
+        let (prefix, branch) = last.split_at_checked(BRANCH_PREFIX.len())?;
+        (prefix.eq_ignore_ascii_case(BRANCH_PREFIX) && !table.is_empty()).then(|| (branch.to_string(), table))
+    });
     match (located, branch) {
-        (Err(error), Some((branch, table))) if error.kind == Kind::NoTable && !table.is_empty() => {
-            let table = locate(&Name { parts: table.to_vec(), ..name.clone() }).await?;
-            Ok(TableRef { branch: Some(branch.to_string()), ..table })
+        (Err(error), Some((branch, table))) if error.kind == Kind::NoTable => {
+            Ok((locate(&Name { parts: table.to_vec(), ..name.clone() }).await?, Some(branch)))
         }
-        (located, _) => located,
+        // In the engine's own catalog, a table's name has two parts.
+        (located, Some((branch, [_, _]))) if !name.location.is_empty() => Ok((located?, Some(branch))),
+        (located, _) => Ok((located?, None)),
+    }
+}
+
+/// Says so if it is the branch that is missing. Nothing may then go on as if there were no table.
+pub async fn explain_missing(table: &TableRef, error: Error) -> Error {
+    let Some(branch) = &table.branch else { return error };
+    let branches =
+        async { Snapshot::latest(&TableRef { branch: None, ..table.clone() }).await?.branches().await };
+    match branches.await {
+        Ok(branches) if !branches.contains_key(branch) => {
+            let advice = nearest(branch, branches.keys().map(String::as_str))
+                .map_or("make it with ALTER TABLE ... CREATE BRANCH".to_string(), |near| {
+                    format!("did you mean '{near}'?")
+                });
+            Error::invalid(format!("the table has no branch '{branch}'; {advice}"))
+        }
+        _ => error,
     }
 }
 
@@ -29,21 +69,25 @@ pub async fn load_table(request: LoadTable) -> Result<TableInfo> {
     let name = required(request.name)?;
     let mut options = Options::new("read options", &name.options)?;
     let mut table = locate_branch(&name).await?;
-    let versions: Vec<_> = [request.version, options.text("version"), options.text("versionAsOf")]
+    let (changes, ending) = (changes::are_asked_for(&mut options)?, options.text("endingVersion"));
+    if !changes && (ending.is_some() || options.text("endingTimestamp").is_some()) {
+        return Err(options.error("'endingVersion' and 'endingTimestamp' go with readChangeFeed = true"));
+    }
+    let versions: Vec<_> = [request.version, options.text("version"), options.text("versionAsOf"), ending]
         .into_iter()
         .flatten()
         .collect();
-    let (version, branch) = (versions.first().cloned(), options.text("branch"));
+    let version = versions.first().cloned();
     if versions.iter().any(|other| other.trim() != versions[0].trim()) {
         return Err(options.error(format!("give one version, not {}", versions.join(" and "))));
     }
-    if version.is_some() && (branch.is_some() || request.timestamp_micros.is_some()) {
-        return Err(options.error("give 'version' alone, not both it and 'branch' or 'timestampAsOf'"));
+    if version.is_some() && request.timestamp_micros.is_some() {
+        return Err(options.error("give a version or a timestamp, not both"));
     }
-    table.branch = branch.or(table.branch);
-    table.historical = version.is_some() || request.timestamp_micros.is_some() || table.branch.is_some();
+    table.historical = version.is_some() || request.timestamp_micros.is_some();
     let latest = match unreachable::open(&table).await {
-        Err(cause) if request.timestamp_micros.is_none() => {
+        Err(cause) if table.branch.is_some() => return Err(explain_missing(&table, cause).await),
+        Err(cause) if request.timestamp_micros.is_none() && !changes => {
             table.place = storage::printable(&table.uri);
             return Box::pin(unreachable::describe(&name, table, version.as_deref(), cause)).await;
         }
@@ -54,7 +98,8 @@ pub async fn load_table(request: LoadTable) -> Result<TableInfo> {
         (None, Some(micros)) => at_time(&latest, &table, micros).await?,
         (None, None) => latest,
     };
-    Ok(snapshot.info(table.historical))
+    let info = snapshot.info(table.historical);
+    if changes { changes::of(info) } else { Ok(info) }
 }
 
 async fn at_version(latest: &Snapshot, table: &TableRef, version: &str) -> Result<Arc<Snapshot>> {

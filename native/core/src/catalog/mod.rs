@@ -1,6 +1,8 @@
 //! Catalogs: names to tables. The statements here suit any [`Catalog`], and `kinds/` has each kind.
 
+pub mod changes;
 mod client;
+mod clones;
 mod declare;
 mod kind;
 mod kinds;
@@ -24,7 +26,7 @@ use tokio::sync::{Mutex, MutexGuard};
 pub use self::declare::{declare, undeclare};
 use self::kind::Catalog;
 use self::kinds::connect;
-pub use self::load::load_table;
+pub use self::load::{MAIN_BRANCH, explain_missing, load_table, locate_branch};
 pub use self::namespaces::{
     create_namespace, describe_namespace, drop_namespace, list_namespaces, list_tables,
 };

@@ -1,6 +1,6 @@
 //! From a table as a plan knows it, which may be long ago, to the version that a statement works on.
 
-use super::{load_table, locate, unreachable};
+use super::{load_table, locate, locate_branch, unreachable};
 use crate::base::error::{Kind, required};
 use crate::base::options::Options;
 use crate::proto::{Field, LoadTable, Name, ResolveTable, TableRef};
@@ -9,7 +9,20 @@ use crate::table::{Snapshot, place};
 use crate::{Error, Result};
 
 /// What a scan understands or refuses itself, and `catalog`, which only says where a path's options are.
-const READ_OPTIONS: [&str; 16] = [
+const READ_OPTIONS: [&str; 29] = [
+    "readChangeFeed",
+    "readChangeData",
+    "startingVersion",
+    "startingTimestamp",
+    "endingVersion",
+    "endingTimestamp",
+    "maxFilesPerTrigger",
+    "maxBytesPerTrigger",
+    "maxRowsPerTrigger",
+    "skipChangeCommits",
+    "ignoreDeletes",
+    "ignoreChanges",
+    "failOnDataLoss",
     "version",
     "versionAsOf",
     "timestampAsOf",
@@ -105,7 +118,7 @@ pub async fn require_same_place(name: &Name, table: &TableRef, path: Option<&str
 
 /// Refuses to commit to a table that its name no longer leads to: nobody would see the rows.
 pub async fn require_named(name: &Name, table: &TableRef) -> Result<()> {
-    match locate(name).await {
+    match locate_branch(name).await {
         Ok(now) if place(&now).await? == place(table).await? => Ok(()),
         Err(error) if error.kind != Kind::NoTable => Err(error),
         _ => Err(Error::conflict("the table was dropped, or dropped and created again")),

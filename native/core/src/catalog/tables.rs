@@ -2,6 +2,7 @@
 
 use lance_namespace::models::{DeregisterTableRequest, DescribeTableResponse, DropTableRequest};
 
+use super::clones::{releasing, require_no_clones};
 use super::names::{Object, check_name, no_table, stored};
 use super::retries::Length;
 use super::{Catalog, connect, turn};
@@ -91,6 +92,7 @@ pub(super) async fn purge_entry(catalog: &(impl Catalog + ?Sized), name: &Name) 
 pub(super) async fn check_purge(table: &TableRef) -> Result<()> {
     let (store, folder) = storage::folder(table).await?;
     lance::dataset::validate_dataset_root_for_drop(&store, &folder).await?;
+    require_no_clones(table).await?;
     let files = files::list(&store, &folder).await?;
     let is_branch = |inner: &&str| matches!(inner.split('/').next(), Some("tree" | DROPPED_REFS));
     let mut inner = files.iter().filter_map(|file| Some(file.split_once("/_versions/")?.0));
@@ -117,7 +119,7 @@ async fn drop_path(name: &Name, purge: bool) -> Result<()> {
         ));
     }
     check_purge(&table).await?;
-    delete_files(&table).await
+    releasing(&table, delete_files(&table)).await
 }
 
 pub async fn drop_table(request: Drop) -> Result<()> {
@@ -127,8 +129,14 @@ pub async fn drop_table(request: Drop) -> Result<()> {
     }
     let catalog = connect(&name).await?;
     let _turn = turn(&name.parts).await;
-    let (name, table) = find(&*catalog, &name).await?;
-    catalog.drop_table(&name, &table, purge).await
+    let (name, table) = match find(&*catalog, &name).await {
+        Err(error) if error.kind == Kind::NoTable && super::load::names_a_branch(&name).await => {
+            return Err(Error::invalid("that is a branch; drop it with ALTER TABLE ... DROP BRANCH"));
+        }
+        found => found?,
+    };
+    let dropping = catalog.drop_table(&name, &table, purge);
+    if purge { releasing(&table, dropping).await } else { dropping.await }
 }
 
 pub async fn rename_table(request: RenameTable) -> Result<()> {

@@ -56,7 +56,7 @@ impl Change<'_> {
         let current = Index::find(&latest, &self.base.name).await?;
         self.check_identity(current.as_ref()).await?;
         let current = current.map(|index| index.segments).unwrap_or_default();
-        let (new_indices, planned) = (self.still_valid(&latest)?, fragments_of(&self.built));
+        let (new_indices, planned) = (self.still_valid(&latest).await?, fragments_of(&self.built));
         let achieved = fragments_of(&new_indices);
         let Some(removed_indices) = self.superseded(&latest, &current, &achieved, &planned) else {
             return Ok(Some(None));
@@ -119,8 +119,9 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// The built segments, covering only fragments whose indexed values are still what was read.
-    fn still_valid(&self, latest: &Snapshot) -> Result<Vec<IndexMetadata>> {
+    /// The built segments, covering only fragments whose indexed values are still what was read, and to
+    /// which no restore has brought rows back.
+    async fn still_valid(&self, latest: &Snapshot) -> Result<Vec<IndexMetadata>> {
         let base = &self.base.snapshot;
         let ids = base.schema().project_by_ids(&[self.definition.field_id], true).field_ids();
         let leaves: Vec<_> = ids
@@ -140,8 +141,12 @@ impl Change<'_> {
         let mut segments = Vec::new();
         for segment in &self.built {
             let planned = required(segment.fragment_bitmap.as_ref())?;
-            let valid: RoaringBitmap =
-                planned.iter().filter(|id| values(latest, *id) == values(base, *id)).collect();
+            let mut valid = RoaringBitmap::new();
+            for id in planned.iter().filter(|id| values(latest, *id) == values(base, *id)) {
+                if !has_regained_rows(base, latest, id).await? {
+                    valid.insert(id);
+                }
+            }
             if planned.is_empty() || !valid.is_empty() {
                 segments.push(IndexMetadata {
                     name: self.name.to_string(),
@@ -184,6 +189,15 @@ impl Change<'_> {
         }
         Some(removed)
     }
+}
+
+async fn has_regained_rows(base: &Snapshot, latest: &Snapshot, id: u32) -> Result<bool> {
+    if base.rows_key(id)? == latest.rows_key(id)? {
+        return Ok(false);
+    }
+    let uncounted = Default::default();
+    let (before, now) = (base.deleted(id, &uncounted).await?, latest.deleted(id, &uncounted).await?);
+    Ok(before.is_some_and(|before| now.is_none_or(|now| !before.is_subset(&now))))
 }
 
 /// Commits on top of `checked` and no later version. False if another writer was first.

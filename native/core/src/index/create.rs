@@ -34,14 +34,23 @@ pub fn pieces(snapshot: &Snapshot, fragments: &[u32], count: usize) -> Vec<Piece
     balance(&rows, count).into_iter().map(|run| Piece::from_data(fragments[run].to_vec())).collect()
 }
 
-/// Returns the index's name too.
-pub async fn create(
+/// A CREATE INDEX that has been checked, and has not begun.
+pub struct Creation {
+    name: String,
+    definition: Definition,
+    /// The index that it replaces, or one without segments.
+    base: Index,
+    train: bool,
+    by_range: bool,
+    count: Option<usize>,
+}
+
+/// `Err` inside has the name of an index that IF NOT EXISTS lets be.
+pub async fn check(
     snapshot: &Arc<Snapshot>,
     request: &CreateIndex,
     mut options: Options,
-    settings: &Settings,
-    port: &Port,
-) -> Result<(String, Achieved)> {
+) -> Result<std::result::Result<Creation, String>> {
     let method = Method::parse(&request.method)?;
     let train = options.flag("train")?.unwrap_or(true);
     let mut count = options.count("num_segments")?;
@@ -69,7 +78,7 @@ pub async fn create(
         )));
     }
     let base = match Index::find(snapshot, &name).await? {
-        Some(index) if request.if_not_exists => return Ok((index.name, Achieved::default())),
+        Some(index) if request.if_not_exists => return Ok(Err(index.name)),
         Some(_) if !request.replace => {
             return Err(Error::invalid(format!(
                 "index '{name}' exists already; add IF NOT EXISTS, or replace it with ALTER TABLE ... CREATE INDEX"
@@ -79,6 +88,22 @@ pub async fn create(
         None => Index { snapshot: snapshot.clone(), name: name.clone(), segments: Vec::new() },
     };
     refuse_rival(snapshot, &name, &definition).await?;
+    Ok(Ok(Creation { name, definition, base, train, by_range, count }))
+}
+
+/// Returns the index's name too.
+pub async fn create(
+    snapshot: &Arc<Snapshot>,
+    request: &CreateIndex,
+    options: Options,
+    settings: &Settings,
+    port: &Port,
+) -> Result<(String, Achieved)> {
+    let Creation { name, definition, base, train, by_range, count } =
+        match check(snapshot, request, options).await? {
+            Ok(creation) => creation,
+            Err(existing) => return Ok((existing, Achieved::default())),
+        };
     let fragments = snapshot.fragment_ids();
     let built = if train && snapshot.live_rows() > 0 {
         let model = super::train::train(snapshot, &definition).await?;

@@ -22,8 +22,8 @@ use lance_table::system_index::is_system_index;
 
 pub use self::balance::balance;
 pub(crate) use self::build::build_segment;
-pub(crate) use self::create::{CreateIndex, create, drop_index};
-pub(crate) use self::refresh::{merge_segments, optimize, refresh};
+pub(crate) use self::create::{CreateIndex, check, create, drop_index};
+pub(crate) use self::refresh::{merge_segments, optimize, refresh, refresh_all};
 pub(crate) use self::show::show;
 pub(crate) use self::stale::inspect_segment;
 use crate::base::options::nearest;

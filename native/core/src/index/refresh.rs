@@ -127,6 +127,26 @@ pub async fn refresh(
     Ok((index.name, achieved))
 }
 
+/// Each index has a commit of its own. One that cannot be extended is refused before any begins.
+pub async fn refresh_all(
+    snapshot: &Arc<Snapshot>,
+    mut options: Options,
+    settings: &Settings,
+    port: &Port,
+) -> Result<Vec<(String, Achieved)>> {
+    let (count, indexes) = (options.count("num_segments")?, Index::all(snapshot).await?);
+    options.finish()?;
+    for index in &indexes {
+        Definition::of(index).await?;
+    }
+    let mut refreshed = Vec::new();
+    for Index { name, .. } in indexes {
+        let achieved = cover(snapshot, &name, count, settings, port).await?;
+        refreshed.push((name, achieved));
+    }
+    Ok(refreshed)
+}
+
 /// Whether rows were deleted from a segment's fragments after it was built.
 fn has_dead_rows(snapshot: &Snapshot, segment: &IndexMetadata) -> bool {
     segment.fragment_bitmap.iter().flatten().any(|id| match snapshot.fragment(id) {

@@ -17,8 +17,13 @@ pub struct Dropped {
 }
 
 impl Dropped {
-    pub async fn record(store: &ObjectStore, table: &Path, name: &str, version: u64) -> Result<Self> {
-        let at = Utc::now();
+    pub async fn record(
+        store: &ObjectStore,
+        table: &Path,
+        name: &str,
+        version: u64,
+        at: DateTime<Utc>,
+    ) -> Result<Self> {
         let folder = format!("{DROPPED_REFS}/{}-{version}-{}", at.timestamp_micros(), name.replace('/', "-"));
         let folder = files::inside(table, &folder)?;
         store.put(&folder.clone().join("name"), name.as_bytes()).await?;

@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use lance::dataset::refs::{BranchContents, BranchIdentifier, Ref};
+use chrono::{DateTime, TimeDelta, Utc};
+use lance::dataset::refs::{BranchContents, BranchIdentifier, Ref, TagContents};
 
 use super::dropped::Dropped;
 use crate::proto::Values;
 use crate::table::storage::files;
-use crate::table::{Snapshot, storage};
+use crate::table::{CLONE_TAG, Snapshot, storage};
 use crate::{Error, Result, row};
 
+/// In a tag's metadata, as RFC 3339.
+const EXPIRY: &str = "lancet.expires_at";
 /// Lance commits a branch's first version, and only then names it. A loser waits this long for the name.
 const NAMING_TRIES: u32 = 50;
 const NAMING_PAUSE: Duration = Duration::from_millis(100);
@@ -38,31 +41,96 @@ pub(super) fn fork_version(branch: &BranchContents) -> u64 {
     branch.identifier.find_referenced_version(&BranchIdentifier::main()).unwrap_or(branch.parent_version)
 }
 
-/// Without `at`, it names the latest version.
-pub async fn create(
-    snapshot: &Snapshot,
-    kind: Kind,
-    name: &str,
-    at: Option<Ref>,
-    if_not_exists: bool,
-) -> Result<()> {
-    if !exists(snapshot, kind, name).await? {
-        let at = at.unwrap_or(Ref::VersionNumber(snapshot.version()));
-        let made = match kind {
-            Kind::Tag => create_tag(snapshot, name, at).await?,
-            Kind::Branch => Box::pin(create_branch(snapshot, name, at)).await?,
-        };
-        if made {
-            return Ok(());
-        }
+pub struct Create {
+    pub kind: Kind,
+    pub name: String,
+    /// Without it, the latest version.
+    pub at: Option<Ref>,
+    pub if_not_exists: bool,
+    pub replace: bool,
+    /// After which VACUUM drops a tag.
+    pub retain_hours: Option<f64>,
+}
+
+pub async fn create(snapshot: &Snapshot, request: &Create) -> Result<()> {
+    let Create { kind, ref name, if_not_exists, replace, retain_hours, .. } = *request;
+    let at = match request.at.clone() {
+        Some(Ref::VersionNumber(version)) => Ref::Version(snapshot.table.branch.clone(), Some(version)),
+        at => at.unwrap_or_else(|| snapshot.as_ref_target()),
+    };
+    if kind == Kind::Tag && name.starts_with(CLONE_TAG) {
+        return Err(Error::invalid(format!(
+            "tags that start with {CLONE_TAG} are those of shallow clones; choose another name"
+        )));
     }
-    if if_not_exists {
+    let made = match (kind, exists(snapshot, kind, name).await?) {
+        (_, true) if !replace => false,
+        (Kind::Tag, false) => create_tag(snapshot, name, at).await?,
+        (Kind::Tag, true) => replace_tag(snapshot, name, at).await.map(|()| true)?,
+        (Kind::Branch, is_taken) => {
+            if is_taken {
+                require_other_branch(snapshot, name, &at).await?;
+                Box::pin(remove_branch(snapshot, name)).await?;
+            }
+            Box::pin(create_branch(snapshot, name, at)).await?
+        }
+    };
+    if made && let Some(hours) = retain_hours {
+        let expiry = Utc::now() + TimeDelta::microseconds((hours * 3.6e9) as i64);
+        snapshot.tags().replace_metadata(name, [(EXPIRY.to_string(), expiry.to_rfc3339())].into()).await?;
+    }
+    if made || if_not_exists {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "{} '{name}' exists already; drop it first, or add IF NOT EXISTS",
+        "{} '{name}' exists already; add IF NOT EXISTS, or use CREATE OR REPLACE",
         kind.word()
     )))
+}
+
+/// What a branch is made anew from must be there, and must outlive the old branch.
+async fn require_other_branch(snapshot: &Snapshot, name: &str, at: &Ref) -> Result<()> {
+    if snapshot.branch_of(at.clone()).await?.as_deref() == Some(name) {
+        return Err(Error::invalid(format!(
+            "the branch '{name}' cannot be made anew from itself; use RESTORE on it"
+        )));
+    }
+    Ok(())
+}
+
+async fn replace_tag(snapshot: &Snapshot, name: &str, at: Ref) -> Result<()> {
+    let (tags, old) = (snapshot.tags(), snapshot.tags().get(name).await?);
+    record_release(snapshot, name, &old, Utc::now()).await?;
+    // The old tag's time must not end the new one.
+    let mut metadata = old.metadata.clone();
+    if metadata.remove(EXPIRY).is_some() {
+        snapshot.branch_of(at.clone()).await?;
+        tags.replace_metadata(name, metadata).await?;
+    }
+    Ok(tags.update(name, at).await?)
+}
+
+/// Tells VACUUM when a tag stopped using its version.
+async fn record_release(snapshot: &Snapshot, name: &str, tag: &TagContents, at: DateTime<Utc>) -> Result<()> {
+    if tag.branch.is_none() {
+        let (store, folder) = storage::folder(&snapshot.table).await?;
+        Dropped::record(&store, &folder, name, tag.version, at).await?;
+    }
+    Ok(())
+}
+
+/// Drops the tags whose RETAIN has passed.
+pub(super) async fn expire_tags(snapshot: &Snapshot) -> Result<()> {
+    for (name, tag) in snapshot.tags().list().await? {
+        let expiry = tag.metadata.get(EXPIRY).and_then(|text| text.parse::<DateTime<Utc>>().ok());
+        if let Some(expiry) =
+            expiry.filter(|expiry| *expiry <= Utc::now() && tag.branch == snapshot.table.branch)
+        {
+            record_release(snapshot, &name, &tag, expiry).await?;
+            snapshot.tags().delete(&name).await?;
+        }
+    }
+    Ok(())
 }
 
 /// False if a rival came first.
@@ -120,17 +188,14 @@ pub async fn remove(snapshot: &Snapshot, kind: Kind, name: &str, if_exists: bool
     }
 }
 
-fn missing(kind: Kind, name: &str) -> Error {
+pub(super) fn missing(kind: Kind, name: &str) -> Error {
     Error::invalid(format!("there is no {} '{name}'", kind.word()))
 }
 
 async fn remove_tag(snapshot: &Snapshot, name: &str) -> Result<()> {
     let tags = snapshot.tags();
     let tag = tags.list().await?.remove(name).ok_or_else(|| missing(Kind::Tag, name))?;
-    if tag.branch.is_none() {
-        let (store, folder) = storage::folder(&snapshot.table).await?;
-        Dropped::record(&store, &folder, name, tag.version).await?;
-    }
+    record_release(snapshot, name, &tag, Utc::now()).await?;
     Ok(tags.delete(name).await?)
 }
 
@@ -147,13 +212,13 @@ async fn remove_branch(snapshot: &Snapshot, name: &str) -> Result<()> {
     }
     let (store, folder) = storage::folder(&snapshot.table).await?;
     let own = snapshot.branch_folder(name)?;
-    let dropped = Dropped::record(&store, &folder, name, fork_version(branch)).await?;
+    let dropped = Dropped::record(&store, &folder, name, fork_version(branch), Utc::now()).await?;
     files::copy(&store, &files::list(&store, &own).await?, &own, &dropped.folder).await?;
     snapshot.delete_branch(name).await
 }
 
 pub async fn show(snapshot: &Snapshot, kind: Kind) -> Result<Vec<Values>> {
-    let seconds = |time: Option<chrono::DateTime<chrono::Utc>>| time.map(|time| time.timestamp() as u64);
+    let seconds = |time: Option<DateTime<Utc>>| time.map(|time| time.timestamp() as u64);
     let mut rows: Vec<_> = match kind {
         Kind::Tag => (snapshot.tags().list().await?.into_iter())
             .map(|(name, tag)| {

@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use lance::dataset::cleanup::{CleanupPolicy, RemovalStats};
 
 use super::dropped::Dropped;
-use super::refs::fork_version;
+use super::refs::{expire_tags, fork_version};
 use crate::base::error::Kind;
 use crate::base::options::Options;
 use crate::table::{Snapshot, storage};
@@ -42,6 +42,9 @@ pub async fn vacuum(snapshot: &Snapshot, mut options: Options) -> Result<Removal
     let dry_run = options.flag("dry_run")?.unwrap_or(false);
     options.finish()?;
 
+    if !dry_run {
+        expire_tags(snapshot).await?;
+    }
     let time = millis.or(hours.map(hours_ago));
     let cutoff = time.unwrap_or_else(|| hours_ago(DEFAULT_RETENTION_HOURS));
     let however_young = time.is_none() && before_version.is_some();
@@ -51,11 +54,15 @@ pub async fn vacuum(snapshot: &Snapshot, mut options: Options) -> Result<Removal
     };
     // Lance spares a branch's files only if the table's location is spelt as when the branch was made.
     for branch in snapshot.branches().await?.values() {
-        versions.remove(&fork_version(branch));
+        match &snapshot.table.branch {
+            None => versions.remove(&fork_version(branch)),
+            own => *own == branch.parent_branch && versions.remove(&branch.parent_version),
+        };
     }
     let (store, folder) = storage::folder(&snapshot.table).await?;
-    let (expired, recent): (Vec<_>, Vec<_>) =
-        Dropped::all(&store, &folder).await?.into_iter().partition(|dropped| dropped.at < cutoff);
+    let dropped =
+        if snapshot.table.branch.is_none() { Dropped::all(&store, &folder).await? } else { Vec::new() };
+    let (expired, recent): (Vec<_>, Vec<_>) = dropped.into_iter().partition(|dropped| dropped.at < cutoff);
     versions.retain(|version| however_young || recent.iter().all(|dropped| dropped.version != *version));
 
     let policy = CleanupPolicy {

@@ -149,6 +149,7 @@ pub fn convert(spec: &ScanSpec, fields: &[Field], columns: &[&str]) -> Result<Qu
         let problem = match required(column.kind.as_ref())? {
             Hidden::Predicate(_) => "it cannot return a condition as a column",
             Hidden::Explanation(_) => "it cannot explain a score",
+            Hidden::Blob(_) => "it cannot refer to a blob",
             Hidden::Score(score) => {
                 let own: Vec<_> = score.searches.iter().collect();
                 if own.len() == scored.len()

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Scan;
 use super::filter::Filter;
 use super::prepare::Work;
-use super::program::Program;
+use super::program::{Output, Program};
 use crate::Result;
 use crate::base::port::Route;
 use crate::search::Searches;
@@ -83,6 +83,9 @@ pub async fn describe(scan: &Scan<'_>, parts: usize, delegate: Option<&str>) -> 
         let calls: Vec<_> = searches.calls.iter().take(MAX_SHOWN_OPERANDS).map(ToString::to_string).collect();
         facts.extend((!calls.is_empty()).then(|| format!("searches: [{}]", calls.join(", "))));
     }
+    let blobs =
+        program.outputs.iter().filter_map(|own| if let Output::Blob(name) = own { Some(name) } else { None });
+    facts.extend(blobs.map(|name| format!("references: {name}")));
     facts.extend(partitions(program));
     facts.extend(indexes(program));
     facts.extend(scalar_indexes(program).await?.iter().map(|name| format!("scalar index: {name}")));

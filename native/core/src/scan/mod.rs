@@ -1,5 +1,6 @@
 //! Scans. Each slice of a fragment is narrowed to a set of rows, and only those are fetched.
 
+mod blobs;
 mod collect;
 mod comparison;
 mod embedded;
@@ -20,6 +21,7 @@ mod split;
 
 use std::sync::Arc;
 
+pub use self::blobs::read_blobs;
 use self::collect::Collector;
 pub use self::collect::{Ranked, absorb, can_aggregate, winners};
 pub use self::comparison::Comparison;
@@ -33,6 +35,7 @@ pub use self::rank::{Contest, Ranking};
 pub use self::read::{batch, matching_addresses, output_schema, read};
 pub use self::scalar::evaluate;
 pub use self::spec::{hidden, only_counts, ranking, searches_of};
+pub use self::split::{MIN_TASK_BYTES, OPEN_BYTES};
 use crate::Result;
 use crate::base::error::required;
 use crate::base::metrics::Metrics;

@@ -40,6 +40,8 @@ pub enum Output {
     Measure(Measure),
     /// Of the sum of these calls, in this type.
     Explanation(Vec<usize>, Field),
+    /// References to the blobs of this column.
+    Blob(String),
 }
 
 /// A program that can still take searches.
@@ -78,6 +80,7 @@ impl Draft {
                 Some(hidden_column::Kind::Explanation(score)) => {
                     Output::Explanation(self.calls(score)?, field.clone())
                 }
+                Some(hidden_column::Kind::Blob(column)) => Output::Blob(column.clone()),
                 Some(kind) => Output::Measure(self.measure(kind)?),
                 None => Output::Stored(field.clone()),
             };

@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::Scan;
+use super::blobs::references;
 use super::filter::Evaluator;
 use super::program::{Measure, Output, Program};
 use crate::Result;
@@ -23,7 +24,7 @@ use crate::types::layout;
 /// Slices that are filtered together and fetched by one scanner, so that their reads overlap.
 pub const SLICES_AT_A_TIME: usize = 16;
 const SCORED_AT_A_TIME: usize = 8192;
-/// An explanation is far larger than a score, so only so many are held.
+/// An explanation or a blob's reference is far larger than a score, so only so many are held.
 const EXPLAINED_AT_A_TIME: usize = 4096;
 
 /// Rows that were chosen before any is read.
@@ -107,7 +108,12 @@ impl<'a> Reader<'a> {
                 rows.remove_biggest(rows.len().saturating_sub(left));
                 (skip, left) = (skip - skipped, left - rows.len());
             }
-            if !self.program.outputs.iter().any(|output| matches!(output, Output::Explanation(..))) {
+            if !self
+                .program
+                .outputs
+                .iter()
+                .any(|output| matches!(output, Output::Explanation(..) | Output::Blob(_)))
+            {
                 self.emit(&mut picks).await?;
                 continue;
             }
@@ -141,6 +147,9 @@ impl<'a> Reader<'a> {
         {
             let merits = pick.rows.iter().map(|row| of(address(pick.slice.fragment, row)));
             return Ok(Arc::new(Float32Array::from_iter_values(merits.map(|merit| measure.value(merit)))));
+        }
+        if let Output::Blob(column) = output {
+            return references(&self.program.fetcher, column, pick.slice.fragment, &pick.rows).await;
         }
         let evaluator = match &mut pick.evaluator {
             Some(evaluator) => evaluator,
@@ -180,7 +189,7 @@ impl<'a> Reader<'a> {
                     field,
                 )
             }
-            Output::Stored(_) => required(None),
+            Output::Stored(_) | Output::Blob(_) => required(None),
         }
     }
 

@@ -15,7 +15,7 @@ pub fn ranking(spec: &ScanSpec) -> Option<(&hidden_column::Kind, bool)> {
     let kind = hidden(spec, name).filter(|kind| match kind {
         hidden_column::Kind::Score(_) => first.descending,
         hidden_column::Kind::Distance(_) => !first.descending && !first.nulls_first,
-        hidden_column::Kind::Predicate(_) | hidden_column::Kind::Explanation(_) => false,
+        _ => false,
     })?;
     Some((kind, rest.first().is_none_or(|next| names(next) == [ROW_ADDRESS] && !next.descending)))
 }

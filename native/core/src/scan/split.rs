@@ -9,9 +9,9 @@ use crate::proto::{Field, ScanPart, Slice};
 use crate::table::{FragmentSize, Snapshot};
 
 /// Less than this is not worth a task of its own.
-const MIN_TASK_BYTES: u64 = 4 << 20;
+pub const MIN_TASK_BYTES: u64 = 4 << 20;
 /// What opening a fragment costs, counted as bytes.
-const OPEN_BYTES: u64 = 128 << 10;
+pub const OPEN_BYTES: u64 = 128 << 10;
 /// Text is tokenised in slices of this stored size, which fit the cache.
 const TEXT_SLICE_BYTES: u64 = 16 << 20;
 

@@ -1,9 +1,9 @@
-//! What each statement returns. The columns are lance-spark's, so that its users' code still runs.
+//! What each statement returns. The columns are lance-spark's, Delta's or Iceberg's, so that their users' code still runs.
 
 use super::parser::Action;
 use crate::maintenance::refs;
 use crate::proto::Field;
-use crate::proto::sql_type::Kind::{Array, Bigint, Double, Int, String as Text};
+use crate::proto::sql_type::Kind::{Array, Bigint, Boolean, Double, Int, Map, String as Text, Timestamp};
 
 pub fn columns(action: &Action) -> Vec<Field> {
     let columns: &[_] = match action {
@@ -39,7 +39,7 @@ pub fn columns(action: &Action) -> Vec<Field> {
             ("files_added", Bigint),
         ],
         Action::Vacuum => &[("bytes_removed", Bigint), ("old_versions", Bigint)],
-        Action::CreateRef { .. } | Action::DropRef { .. } => &[("name", Text)],
+        Action::CreateRef(_) | Action::DropRef { .. } => &[("name", Text)],
         Action::ShowRefs(refs::Kind::Tag) => &[
             ("name", Text),
             ("branch", Text),
@@ -55,9 +55,49 @@ pub fn columns(action: &Action) -> Vec<Field> {
             ("created_at", Bigint),
             ("manifest_size", Int),
         ],
-        Action::Backfill { .. } | Action::DropPartitions { .. } => &[],
+        Action::Backfill(_) => &[("rows_matched", Bigint)],
+        Action::DropPartitions { .. } => &[],
+        Action::History { .. } => &[
+            ("version", Bigint),
+            ("timestamp", Timestamp),
+            ("operation", Text),
+            ("operationParameters", Map),
+            ("readVersion", Bigint),
+            ("isBlindAppend", Boolean),
+            ("operationMetrics", Map),
+            ("userMetadata", Text),
+            ("engineInfo", Text),
+        ],
+        Action::Detail => &[
+            ("format", Text),
+            ("name", Text),
+            ("description", Text),
+            ("location", Text),
+            ("createdAt", Timestamp),
+            ("lastModified", Timestamp),
+            ("partitionColumns", Array),
+            ("numFiles", Bigint),
+            ("sizeInBytes", Bigint),
+            ("properties", Map),
+            ("version", Bigint),
+            ("numRows", Bigint),
+        ],
+        Action::Restore(_) => &[
+            ("table_size_after_restore", Bigint),
+            ("num_of_files_after_restore", Bigint),
+            ("num_removed_files", Bigint),
+            ("num_restored_files", Bigint),
+            ("removed_files_size", Bigint),
+            ("restored_files_size", Bigint),
+        ],
+        Action::Clone { .. } => &[("source_table_size", Bigint), ("source_num_of_files", Bigint)],
+        Action::Publish(_) => &[("branch_updated", Text), ("previous_ref", Bigint), ("updated_ref", Bigint)],
         Action::SetPrimaryKey(_) => &[("status", Text), ("primary_key_columns", Text)],
     };
-    let element = |kind| if kind == Array { vec![Field::new("element", Text)] } else { Vec::new() };
+    let element = |kind| match kind {
+        Array => vec![Field::new("element", Text)],
+        Map => vec![Field::new("key", Text), Field::new("value", Text)],
+        _ => Vec::new(),
+    };
     columns.iter().map(|(name, kind)| Field::nested(name, *kind, element(*kind))).collect()
 }

@@ -1,30 +1,56 @@
 //! The grammar. A statement's opening, up to its table, decides whether it may be ours; after that
 //! a mistake is a syntax error of ours.
 
-use lance::dataset::refs::Ref;
 use sqlparser::tokenizer::Token;
 
 use super::tokens::{Parsed, Tokens};
+use super::versions::{self, AsOf};
 use crate::index::CreateIndex;
 use crate::maintenance::Order;
 use crate::maintenance::partitions::Spec;
-use crate::maintenance::refs::Kind;
-use crate::proto::{ColumnPath, SortKey};
+use crate::maintenance::refs::{self, Kind};
+use crate::proto::{ColumnPath, SortKey, tasks};
+use crate::write::{Backfill, ShallowClone};
 
 pub enum Action {
     CreateIndex(CreateIndex),
-    DropIndex { name: String, if_exists: bool },
-    RefreshIndex(String),
+    DropIndex {
+        name: String,
+        if_exists: bool,
+    },
+    /// Without a name, all of them.
+    RefreshIndex(Option<String>),
     OptimizeIndex(String),
     ShowIndexes,
-    Optimize { condition: Option<String>, order: Option<Order> },
+    Optimize {
+        condition: Option<String>,
+        order: Option<Order>,
+    },
     ShowPartitions(Spec),
-    DropPartitions { specs: Vec<Spec>, if_exists: bool },
+    DropPartitions {
+        specs: Vec<Spec>,
+        if_exists: bool,
+    },
     Vacuum,
-    CreateRef { kind: Kind, name: String, at: Option<Ref>, if_not_exists: bool },
-    DropRef { kind: Kind, name: String, if_exists: bool },
+    CreateRef(refs::Create),
+    DropRef {
+        kind: Kind,
+        name: String,
+        if_exists: bool,
+    },
     ShowRefs(Kind),
-    Backfill { add: bool, columns: Vec<String>, view: Vec<String> },
+    Backfill(Backfill),
+    History {
+        limit: Option<u64>,
+    },
+    Detail,
+    Restore(AsOf),
+    Clone {
+        target: Vec<String>,
+        at: AsOf,
+        what: ShallowClone,
+    },
+    Publish(String),
     SetPrimaryKey(Vec<Vec<String>>),
 }
 
@@ -54,6 +80,8 @@ pub fn parse(text: &str) -> Option<(Vec<String>, Parsed<Statement>)> {
     } else if tokens.eat("TRUNCATE TABLE") {
         let table = table(tokens).filter(|_| tokens.sees("PARTITION"))?;
         (table, spec(tokens).map(|spec| Action::DropPartitions { specs: vec![spec], if_exists: true }))
+    } else if let Some(parsed) = tokens.attempt(versions::statement) {
+        parsed
     } else if tokens.eat("VACUUM") {
         (table(tokens)?, Ok(Action::Vacuum))
     } else if tokens.eat("SHOW") {
@@ -126,8 +154,9 @@ fn listing(tokens: &mut Tokens) -> Option<Action> {
 /// `None` for the forms of ALTER TABLE that are Spark's.
 fn alteration(tokens: &mut Tokens) -> Option<Parsed<Action>> {
     for (word, kind) in [("TAG", Kind::Tag), ("BRANCH", Kind::Branch)] {
-        if tokens.eat(&format!("CREATE {word}")) {
-            return Some(create_ref(tokens, kind));
+        let replace = tokens.eat(&format!("CREATE OR REPLACE {word}"));
+        if replace || tokens.eat(&format!("CREATE {word}")) {
+            return Some(versions::create_ref(tokens, kind, replace));
         }
         if tokens.eat(&format!("DROP {word}")) {
             let if_exists = tokens.eat("IF EXISTS");
@@ -145,7 +174,14 @@ fn alteration(tokens: &mut Tokens) -> Option<Parsed<Action>> {
         let if_exists = tokens.eat("IF EXISTS");
         tokens.name(INDEX_NAME).map(|name| Action::DropIndex { name, if_exists })
     } else if tokens.eat("REFRESH INDEX") {
-        tokens.name(INDEX_NAME).map(Action::RefreshIndex)
+        tokens.name(INDEX_NAME).map(|name| Action::RefreshIndex(Some(name)))
+    } else if ["REFRESH INDEXES", "REFRESH INDICES", "REFRESH ALL INDEXES"]
+        .iter()
+        .any(|words| tokens.eat(words))
+    {
+        Ok(Action::RefreshIndex(None))
+    } else if tokens.eat("PUBLISH BRANCH") {
+        tokens.name("a branch").map(Action::Publish)
     } else if tokens.eat("OPTIMIZE INDEX") {
         tokens.name(INDEX_NAME).map(Action::OptimizeIndex)
     } else if tokens.eat("SET UNENFORCED PRIMARY KEY") {
@@ -159,13 +195,35 @@ fn alteration(tokens: &mut Tokens) -> Option<Parsed<Action>> {
     })
 }
 
+/// With brackets around them or without.
+fn names(tokens: &mut Tokens, what: &str) -> Parsed<Vec<String>> {
+    let is_bracketed = tokens.eat_sign(Token::LParen);
+    let names = tokens.separated(Token::Comma, |tokens| tokens.name(what))?;
+    if is_bracketed {
+        tokens.require_sign(Token::RParen)?;
+    }
+    Ok(names)
+}
+
 fn backfilled_columns(tokens: &mut Tokens) -> Parsed<Vec<String>> {
-    let columns = tokens.separated(Token::Comma, |tokens| tokens.name("a column"))?;
+    let columns = names(tokens, "a column")?;
     tokens.require("FROM").map(|()| columns)
 }
 
 fn backfill(tokens: &mut Tokens, add: bool, columns: Vec<String>) -> Parsed<Action> {
-    Ok(Action::Backfill { add, columns, view: tokens.dotted("a view")? })
+    let mut source = tasks::Source::default();
+    match tokens.eat_sign(Token::LParen) {
+        true => {
+            source.query = tokens
+                .text_before(&[], "a query")
+                .and_then(|text| tokens.require_sign(Token::RParen).map(|()| text))?
+        }
+        false => source.view = tokens.dotted("a view, or a query in brackets")?,
+    }
+    if tokens.eat("ON") {
+        source.keys = names(tokens, "a key column")?;
+    }
+    Ok(Action::Backfill(Backfill { add, columns, source }))
 }
 
 fn columns(tokens: &mut Tokens) -> Parsed<Vec<Vec<String>>> {
@@ -191,40 +249,17 @@ fn create_index(tokens: &mut Tokens, name: String, if_not_exists: bool, replace:
     Ok(Action::CreateIndex(CreateIndex { name, method, column, if_not_exists, replace }))
 }
 
-fn create_ref(tokens: &mut Tokens, kind: Kind) -> Parsed<Action> {
-    let if_not_exists = tokens.eat("IF NOT EXISTS");
-    let name = tokens.name("a name")?;
-    let at = if !tokens.eat("AS OF") {
-        None
-    } else if tokens.eat("VERSION") {
-        Some(Ref::VersionNumber(tokens.version()?))
-    } else if tokens.eat("TAG") {
-        Some(Ref::Tag(tokens.name("a tag")?))
-    } else if tokens.eat("BRANCH") {
-        let branch = Some(tokens.name("a branch")?).filter(|branch| branch != "main");
-        Some(Ref::Version(branch, if tokens.eat("VERSION") { Some(tokens.version()?) } else { None }))
-    } else {
-        return tokens.expected("VERSION, TAG or BRANCH");
-    };
-    Ok(Action::CreateRef { kind, name, at, if_not_exists })
-}
-
 fn finish(tokens: &mut Tokens, action: Action) -> Parsed<Statement> {
     use Action::*;
     let mut options = Vec::new();
     let is_vacuum = matches!(action, Vacuum);
     if is_vacuum && tokens.eat("RETAIN") {
-        options.push(("retain_hours".to_string(), tokens.number("a number of hours")?));
-        tokens.require("HOURS")?;
+        options.push(("retain_hours".to_string(), tokens.hours()?.to_string()));
     }
     let takes_options =
         matches!(action, CreateIndex(_) | RefreshIndex(_) | OptimizeIndex(_) | Optimize { .. } | Vacuum);
     if takes_options && (tokens.eat("WITH") || tokens.eat("OPTIONS")) {
-        options.extend(tokens.bracketed(|tokens| {
-            let name = tokens.dotted("an option")?.join(".");
-            tokens.eat_sign(Token::Eq);
-            Ok((name, tokens.constant()?))
-        })?);
+        options.extend(tokens.pairs()?);
     }
     if is_vacuum && tokens.eat("DRY RUN") {
         options.push(("dry_run".to_string(), "true".to_string()));

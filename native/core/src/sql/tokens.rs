@@ -152,6 +152,19 @@ impl Tokens {
             .map_or_else(|| self.expected("a version number"), Ok)
     }
 
+    /// A span of time such as `7 DAYS`.
+    pub fn hours(&mut self) -> Parsed<f64> {
+        let number = self.attempt(|tokens| {
+            tokens.number("").ok()?.parse::<f64>().ok().filter(|number| number.abs() <= 1e6)
+        });
+        let number = number.map_or_else(|| self.expected("a number of hours or days"), Ok)?;
+        let mut units = [("MINUTE", 1.0 / 60.0), ("HOUR", 1.0), ("DAY", 24.0), ("WEEK", 168.0)].into_iter();
+        match units.find(|(unit, _)| self.eat(unit) || self.eat(&format!("{unit}S"))) {
+            Some((_, hours)) => Ok(number * hours),
+            None => self.expected("HOURS or DAYS"),
+        }
+    }
+
     /// An option's value as text. `array('a', 'b')` becomes JSON.
     pub fn constant(&mut self) -> Parsed<String> {
         if self.eat("ARRAY") {
@@ -160,15 +173,27 @@ impl Tokens {
         self.name("").or_else(|_| self.number("a number, a string, true or false"))
     }
 
+    /// Options or properties, in brackets.
+    pub fn pairs(&mut self) -> Parsed<Vec<(String, String)>> {
+        self.bracketed(|tokens| {
+            let name = tokens.dotted("an option")?.join(".");
+            tokens.eat_sign(Token::Eq);
+            Ok((name, tokens.constant()?))
+        })
+    }
+
     fn offset(&self, place: Location) -> usize {
         let start: usize = self.text.split_inclusive('\n').take(place.line as usize - 1).map(str::len).sum();
         start + self.text[start..].chars().take(place.column as usize - 1).map(char::len_utf8).sum::<usize>()
     }
 
-    /// The text as it was typed, up to the end or to one of `keywords` outside brackets.
+    /// The text as it was typed, up to the end, to a bracket that it did not open, or to one of `keywords` outside brackets.
     pub fn text_before(&mut self, keywords: &[&str], what: &str) -> Parsed<String> {
         let (first, mut depth) = (self.next, 0);
-        while self.next < self.tokens.len() && (depth > 0 || !keywords.iter().any(|words| self.sees(words))) {
+        let ends = |tokens: &Self| {
+            *tokens.peek() == Token::RParen || keywords.iter().any(|words| tokens.sees(words))
+        };
+        while self.next < self.tokens.len() && (depth > 0 || !ends(self)) {
             depth += i32::from(*self.peek() == Token::LParen) - i32::from(*self.peek() == Token::RParen);
             self.next += 1;
         }

@@ -53,9 +53,14 @@ impl Snapshot {
             return Ok(of_all_columns);
         }
         // The read itself reports a damaged file, and names it.
-        let Ok(stored) = self.stored_bytes(widest.id).await else { return Ok(of_all_columns) };
+        Ok(self.column_bytes(widest.id, columns).await.map_or(of_all_columns, fitting))
+    }
+
+    /// What some columns take of a fragment's files.
+    pub async fn column_bytes(&self, fragment: u32, columns: &Schema) -> Result<u64> {
+        let stored = self.stored_bytes(fragment).await?;
         let wanted = stored.fields.iter().filter(|field| columns.field_by_id(field.id as i32).is_some());
-        Ok(fitting(wanted.map(|field| field.bytes_on_disk).sum()))
+        Ok(wanted.map(|field| field.bytes_on_disk).sum())
     }
 
     async fn stored_bytes(&self, fragment: u32) -> Result<Arc<DataStatistics>> {

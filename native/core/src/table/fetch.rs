@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, RecordBatch};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Field as ArrowField, UInt64Type};
+use arrow::datatypes::{DataType, Field as ArrowField, Fields, UInt64Type};
 use futures::future::ready;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -23,7 +23,7 @@ use crate::base::metrics::Metrics;
 use crate::base::runtime::{BATCH_BYTES, READ_AHEAD_BYTES};
 use crate::proto::Field;
 use crate::proto::sql_type::Kind;
-use crate::types::{convert, layout};
+use crate::types::{convert, layout, portable_type, sql_field};
 use crate::{Error, Result};
 
 /// Picking out a row costs about as much as reading this many stored bytes in order.
@@ -43,6 +43,9 @@ pub struct Fetched {
     pub addresses: ScalarBuffer<u64>,
     pub columns: Vec<ArrayRef>,
 }
+
+pub type Batches = BoxStream<'static, Result<Fetched>>;
+type Layouts = Vec<(String, DataType)>;
 
 /// Offsets of rows in each of some fragments.
 pub type Selection = Vec<(u32, RoaringBitmap)>;
@@ -73,16 +76,35 @@ impl Fetcher {
     }
 
     /// Deleted rows are skipped, unless the fields need no read: then they must not be selected.
-    pub async fn fetch(
-        &self,
-        fields: &[Field],
-        mut selection: Selection,
-    ) -> Result<BoxStream<'static, Result<Fetched>>> {
+    pub async fn fetch(&self, fields: &[Field], selection: Selection) -> Result<Batches> {
+        let layouts = fields.iter().map(|field| Ok((field.name.clone(), layout(field)?)));
+        self.fetch_as(fields, layouts.collect::<Result<_>>()?, selection).await
+    }
+
+    /// The same for values that are written again, with all that SQL does not show of them.
+    pub async fn fetch_portable(&self, columns: &Fields, selection: Selection) -> Result<Batches> {
+        let layouts = columns.iter().map(|column| Ok((column.name().clone(), portable_type(column)?)));
+        let fields: Vec<_> = columns.iter().map(|column| sql_field(column)).collect();
+        self.fetch_as(&fields, layouts.collect::<Result<_>>()?, selection).await
+    }
+
+    async fn fetch_as(&self, fields: &[Field], layouts: Layouts, selection: Selection) -> Result<Batches> {
+        let mut blobs = self.projection(fields)?.fields;
+        blobs.retain(|column| column.is_blob() && !self.snapshot.is_legacy());
+        if blobs.is_empty() {
+            return self.read(fields, layouts, selection).await;
+        }
+        let (fetcher, fields) = (self.clone(), fields.to_vec());
+        let batches = self.cut_by_blobs(blobs, selection);
+        let read = move |rows: Selection| {
+            let (fetcher, fields, layouts) = (fetcher.clone(), fields.clone(), layouts.clone());
+            async move { fetcher.read(&fields, layouts, rows).await }.boxed()
+        };
+        Ok(batches.and_then(read).try_flatten().boxed())
+    }
+
+    async fn read(&self, fields: &[Field], layouts: Layouts, mut selection: Selection) -> Result<Batches> {
         selection.retain(|(_, rows)| !rows.is_empty());
-        let layouts = fields
-            .iter()
-            .map(|field| Ok((field.name.clone(), layout(field)?)))
-            .collect::<Result<Vec<_>>>()?;
         let projection = self.projection(fields)?;
         if selection.is_empty() || projection.fields.is_empty() {
             let addresses = selection
@@ -93,7 +115,11 @@ impl Fetcher {
         }
         let (snapshot, ids) =
             (self.snapshot.clone(), selection.iter().map(|(id, _)| *id).collect::<Vec<_>>());
+        let has_blobs = projection.fields_pre_order().any(|field| field.is_blob());
         let dense_one_in = |id: u32| {
+            if has_blobs {
+                return 1;
+            }
             let skipped = self
                 .snapshot
                 .size(id)

@@ -66,7 +66,7 @@ async fn open(table: &TableRef, params: ReadParams) -> Result<Dataset> {
 
 /// Lance finds a fragment by the rank of its id, but releases up to 0.10 wrote them in any order.
 /// An index would be built on one fragment and recorded for another.
-fn in_id_order(mut dataset: Dataset) -> Dataset {
+pub fn in_id_order(mut dataset: Dataset) -> Dataset {
     if !dataset.manifest.fragments.is_sorted_by_key(|fragment| fragment.id) {
         let fragments = &mut Arc::make_mut(&mut dataset.manifest).fragments;
         Arc::make_mut(fragments).sort_by_key(|fragment| fragment.id);

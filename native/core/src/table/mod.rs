@@ -1,6 +1,8 @@
 //! One version of a table, opened once and shared. No other module holds a Lance `Dataset`.
 
+mod adoption;
 mod batches;
+mod blobs;
 mod column;
 mod commit;
 mod compaction;
@@ -32,13 +34,14 @@ use lance_file::version::ConcreteFileVersion;
 use lance_table::format::{Fragment, WriterVersion};
 use lance_table::io::deletion::relative_deletion_file_path;
 
+pub use self::adoption::Adopted;
 pub use self::batches::DEFAULT_BATCH_ROWS;
 pub use self::column::Column;
-pub use self::fetch::{Fetcher, Selection, addresses_of, arrange, selection};
+pub use self::fetch::{Fetched, Fetcher, Selection, addresses_of, arrange, selection};
 pub use self::identity::place;
 use self::load::{load, written_at};
 use self::partitioning::Scheme;
-pub use self::refs::DROPPED_REFS;
+pub use self::refs::{CLONE_TAG, DROPPED_REFS};
 pub use self::rows::{StableIds, bitmap, bitset, live_rows};
 pub use self::size::FragmentSize;
 pub use self::transaction::{Contested, Isolation, Transaction, on_latest};
@@ -60,6 +63,15 @@ pub const STABLE_ROW_IDS: &str = "enable_stable_row_ids";
 pub const FILE_FORMAT: &str = "file_format_version";
 /// Starts the keys of a table's configuration that are Lancet's own, and no properties.
 pub const OWN_CONFIG: &str = "lancet.";
+/// Before a stream's id, for its last batch.
+pub const STREAM_CONFIG: &str = "lancet.stream.";
+/// Before a tag that keeps a clone's files, for the table that has the tag.
+pub const CLONE_CONFIG: &str = "lancet.clone.";
+
+/// Whether a key of the configuration tells of the table's past, which new content does not undo.
+pub fn outlasts_content(key: &str) -> bool {
+    key.starts_with(STREAM_CONFIG) || key.starts_with(CLONE_CONFIG)
+}
 
 pub fn address(fragment: u32, offset: u32) -> u64 {
     u64::from(fragment) << 32 | u64::from(offset)
@@ -99,6 +111,10 @@ fn version_key(table: &TableRef) -> Key {
     Key::of((storage::access_key(table), &table.branch, table.version, table.written_at))
 }
 
+fn sql_fields(schema: &Schema) -> Vec<Field> {
+    arrow::datatypes::Schema::from(schema).fields.iter().map(|field| types::sql_field(field)).collect()
+}
+
 impl Snapshot {
     /// Opens the version that `table` is pinned to, or else the latest.
     pub async fn open(table: &TableRef) -> Result<Arc<Self>> {
@@ -126,6 +142,7 @@ impl Snapshot {
             version: dataset.manifest.version,
             written_at: written_at(&dataset),
             branch,
+            historical: false,
             ..table.clone()
         };
         let key = version_key(&table);
@@ -134,11 +151,7 @@ impl Snapshot {
             let fragments = size::measure_all(&dataset).await?;
             let positions =
                 fragments.iter().enumerate().map(|(position, size)| (size.id, position)).collect();
-            let fields: Vec<_> = arrow::datatypes::Schema::from(dataset.schema())
-                .fields
-                .iter()
-                .map(|field| types::sql_field(field))
-                .collect();
+            let fields = sql_fields(dataset.schema());
             Ok(Self {
                 scheme: Scheme::stored(&dataset, &fields).await,
                 dataset,
@@ -151,6 +164,22 @@ impl Snapshot {
             })
         };
         runtime()?.cache.load(key, &Metrics::default(), build).await
+    }
+
+    /// This version with columns that are not committed yet, for writing their files.
+    pub fn with_schema(&self, schema: Schema) -> Arc<Self> {
+        let (fields, mut dataset) = (sql_fields(&schema), self.dataset.as_ref().clone());
+        Arc::make_mut(&mut dataset.manifest).schema = schema;
+        Arc::new(Self {
+            dataset: Arc::new(dataset),
+            table: self.table.clone(),
+            key: Key::of((self.key, format!("{fields:?}"))),
+            fields,
+            fragments: self.fragments.clone(),
+            scheme: self.scheme.clone(),
+            positions: self.positions.clone(),
+            access: self.access,
+        })
     }
 
     pub fn version(&self) -> u64 {
@@ -275,6 +304,12 @@ impl Snapshot {
         self.dataset.manifest.data_storage_format.lance_file_format()
     }
 
+    /// Whether the file format is 2.2 or later.
+    pub fn is_recent(&self) -> bool {
+        use ConcreteFileVersion::*;
+        !matches!(self.file_format(), V1 | V2_0 | V2_1)
+    }
+
     pub fn is_legacy(&self) -> bool {
         self.file_format() == ConcreteFileVersion::V1
     }
@@ -292,6 +327,8 @@ impl Snapshot {
             properties,
             location: storage::printable(&self.table.uri),
             partitioning: self.scheme.messages(),
+            changes: false,
+            fragments: self.fragments.len() as u32,
         }
     }
 }
@@ -321,7 +358,7 @@ fn recreated(table: &TableRef) -> Error {
 pub fn require_writable(table: &TableRef) -> Result<()> {
     if table.historical {
         return Err(Error::unsupported(
-            "a past version, a tag or a branch is read-only; name the table alone to change it",
+            "a past version or a tag is read-only; name the table or a branch alone to change it",
         ));
     }
     storage::require_hard_links(&table.uri)

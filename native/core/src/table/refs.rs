@@ -13,8 +13,20 @@ use crate::{Error, Result};
 
 /// The folder in a table where dropped tags and branches wait for VACUUM.
 pub const DROPPED_REFS: &str = "_dropped";
+/// Starts the name of a tag that keeps the files of a shallow clone.
+pub const CLONE_TAG: &str = "lancet-clone-";
 
 impl Snapshot {
+    /// This version, as a tag or a new branch names it.
+    pub fn as_ref_target(&self) -> Ref {
+        Ref::Version(self.table.branch.clone(), Some(self.version()))
+    }
+
+    /// The branch of the version that `at` names. It fails if there is no such version.
+    pub async fn branch_of(&self, at: Ref) -> Result<Option<String>> {
+        Ok(Box::pin(self.dataset.checkout_version(at)).await?.manifest.branch.clone())
+    }
+
     pub fn tags(&self) -> Tags<'_> {
         self.dataset.tags()
     }

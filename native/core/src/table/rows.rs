@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use lance::dataset::rowids::{RowVersionKind, load_row_id_sequence, load_row_version_sequence};
+use lance_table::format::Fragment;
+use lance_table::io::deletion::write_deletion_file;
 use lance_table::rowids::RowIdSequence;
 use roaring::RoaringBitmap;
 
@@ -64,6 +66,18 @@ impl Snapshot {
     /// The stable ids of a fragment's rows, deleted ones included.
     pub async fn row_ids(&self, fragment: u32) -> Result<Arc<RowIdSequence>> {
         Ok(load_row_id_sequence(&self.dataset, self.fragment(fragment)?).await?)
+    }
+
+    /// A fragment with these rows deleted too. Unlike Lance's own call, it may leave none.
+    pub async fn without_rows(&self, mut fragment: Fragment, mut rows: RoaringBitmap) -> Result<Fragment> {
+        rows.extend(
+            self.deleted(fragment.id as u32, &Metrics::default()).await?.iter().flat_map(|old| bitmap(old)),
+        );
+        let (store, folder) = (self.dataset.object_store(None).await?, self.dataset.branch_location().path);
+        fragment.deletion_file =
+            write_deletion_file(&folder, fragment.id, self.version(), &rows.into_iter().collect(), &store)
+                .await?;
+        Ok(fragment)
     }
 
     pub async fn stable_ids(&self, fragments: &[u32], metrics: &Metrics) -> Result<StableIds> {

@@ -231,6 +231,13 @@ pub async fn folder(table: &TableRef) -> Result<(Arc<ObjectStore>, Path)> {
     Ok(ObjectStore::from_uri_and_params(registry, &table.uri, &params(table).await?).await?)
 }
 
+/// The same with the folder for new data files, which each branch has of its own.
+pub async fn data_folder(table: &TableRef) -> Result<(Arc<ObjectStore>, Path)> {
+    let (store, root) = folder(table).await?;
+    let data = table.branch.as_ref().map_or("data".to_string(), |branch| format!("tree/{branch}/data"));
+    Ok((store, files::inside(&root, &data)?))
+}
+
 pub async fn commit_handler(table: &TableRef) -> Result<Arc<dyn CommitHandler>> {
     if !table.managed_versioning {
         // On a store that it does not know, Lance would let rivals overwrite each other.

@@ -1,6 +1,6 @@
 //! The one way to change a table: against the version, the columns and the table that were read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,10 +16,10 @@ use lance_table::feature_flags::FLAG_TABLE_CONFIG;
 use lance_table::format::{IndexMetadata, Manifest};
 
 use super::commit::Gate;
-use super::history::operations_since;
+use super::history::{OPERATION, PARAMETER, operations_since};
 use super::identity::Mark;
 use super::partitioning::Placed;
-use super::{Snapshot, load, storage};
+use super::{Adopted, Snapshot, load, storage};
 use crate::base::error::Kind;
 use crate::base::runtime::runtime;
 use crate::proto::TableRef;
@@ -74,6 +74,9 @@ pub struct Transaction {
     pub file_format: Option<LanceFileVersion>,
     /// Of a new table.
     pub stable_row_ids: bool,
+    /// What the history shows of this commit.
+    pub properties: HashMap<String, String>,
+    adopted: Option<Arc<Adopted>>,
 }
 
 impl Transaction {
@@ -91,11 +94,60 @@ impl Transaction {
             affected_rows: None,
             file_format: None,
             stable_row_ids: false,
+            properties: HashMap::new(),
+            adopted: None,
         }
     }
 
     pub fn on(read: &Arc<Snapshot>, isolation: Isolation) -> Self {
         Self { read: Some(read.clone()), isolation, ..Self::creating(&read.table) }
+    }
+
+    /// The same change, exactly on top of a later version that `require_mergeable` has accepted.
+    pub fn moved_to(&self, latest: &Arc<Snapshot>) -> Self {
+        Self {
+            table: latest.table.clone(),
+            read: Some(latest.clone()),
+            isolation: Isolation::Exact,
+            ..self.clone()
+        }
+    }
+
+    /// For a change that Lance does not rebase, and so does not check.
+    pub async fn require_mergeable(&self, latest: &Arc<Snapshot>) -> Result<()> {
+        let Some(read) = &self.read else { return Ok(()) };
+        self.require_read_version().await?;
+        let replaces =
+            |own: &Operation| matches!(own, Operation::Overwrite { .. } | Operation::Restore { .. });
+        if operations_since(read.version(), latest).await?.iter().flatten().any(replaces) {
+            return Err(Error::conflict(format!(
+                "the table was overwritten after version {}",
+                read.version()
+            )));
+        }
+        self.check_rivals(read, latest).await
+    }
+
+    /// Names the statement for the history.
+    pub fn described(mut self, operation: &str, parameters: &[(&str, String)]) -> Self {
+        self.properties.insert(OPERATION.to_string(), operation.to_string());
+        self.properties
+            .extend(parameters.iter().map(|(name, value)| (format!("{PARAMETER}{name}"), value.clone())));
+        self
+    }
+
+    /// Commits the content of another branch or table. To other writers it is an overwrite.
+    pub async fn adopt(mut self, content: Adopted) -> Result<()> {
+        let schema = content.schema().clone();
+        self.adopted = Some(Arc::new(content));
+        let fragments = Vec::new();
+        self.commit(Operation::Overwrite {
+            fragments,
+            schema,
+            config_upsert_values: None,
+            initial_bases: None,
+        })
+        .await
     }
 
     fn read_version(&self) -> u64 {
@@ -163,7 +215,9 @@ impl Transaction {
         let builder = self.affected_rows.clone().into_iter().fold(builder, CommitBuilder::with_affected_rows);
         let gate = Gate::new(self).await?;
         let builder = builder.with_commit_handler(gate.clone()).with_skip_auto_cleanup(true);
-        let transaction = transaction::Transaction::new_from_version(self.read_version(), operation);
+        let mut transaction = transaction::Transaction::new_from_version(self.read_version(), operation);
+        transaction.transaction_properties =
+            (!self.properties.is_empty()).then(|| self.properties.clone().into());
         match Box::pin(builder.execute(transaction)).await.map_err(|error| gate.cause(error)) {
             // Lance may have taken another table's history for this one's.
             Err(error) if error.kind == Kind::Conflict => self.require_read_version().await.and(Err(error)),
@@ -203,6 +257,7 @@ impl Transaction {
             }
             _ => return Err(Error::conflict("another writer committed first")),
         };
+        self.adopted.iter().for_each(|content| content.replace(manifest, indexes));
         for (key, value) in self.config.clone() {
             match value {
                 Some(value) => manifest.config.insert(key, value),

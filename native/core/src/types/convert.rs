@@ -7,6 +7,7 @@ use arrow::compute::kernels::numeric::mul;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Float16Type, Float32Type, Int64Type, TimeUnit};
 
+use crate::base::error::required;
 use crate::{Error, Result};
 
 const NANOS_PER_DAY: i64 = 86_400_000_000_000;
@@ -36,7 +37,8 @@ fn to_type(array: &ArrayRef, target: &DataType, excess: Excess) -> Result<ArrayR
         (Dictionary(_, values), _) => to_type(&cast(array, values)?, target, excess),
         (_, Dictionary(_, values)) => cast(&to_type(array, values, excess)?, target),
         (Struct(_), Struct(fields)) => Ok(Arc::new(convert_struct(array.as_struct(), fields, excess)?)),
-        (Binary, Struct(fields)) => blob(array, fields),
+        (Binary | LargeBinary, Struct(fields)) => blob(array, fields),
+        (Struct(_), Binary) => cast(required(array.as_struct().column_by_name("data"))?, target),
         (
             List(from) | LargeList(from) | FixedSizeList(from, _),
             List(to) | LargeList(to) | FixedSizeList(to, _),
@@ -73,9 +75,10 @@ fn to_half(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 fn convert_struct(array: &StructArray, fields: &Fields, excess: Excess) -> Result<StructArray> {
-    let column = |field: &FieldRef| {
-        let missing = || Error::internal(format!("field '{}' was not read", field.name()));
-        to_type(array.column_by_name(field.name()).ok_or_else(missing)?, field.data_type(), excess)
+    // An older version of a table may lack a field.
+    let column = |field: &FieldRef| match array.column_by_name(field.name()) {
+        Some(values) => to_type(values, field.data_type(), excess),
+        None => Ok(new_null_array(field.data_type(), array.len())),
     };
     let columns = fields.iter().map(column).collect::<Result<_>>()?;
     Ok(StructArray::try_new_with_length(fields.clone(), columns, array.nulls().cloned(), array.len())?)

@@ -42,6 +42,10 @@ pub const COMMENT: &str = "comment";
 const EXTENSION: &str = "ARROW:extension:name";
 /// In a stored field's metadata. It is no marker, since a UNION would pass it on to other text.
 const MAX_CHARACTERS: &str = "lancet:max-characters";
+/// In a stored field's metadata: the SQL of its default. Other Lance writers store NULL instead.
+pub const DEFAULT: &str = "lancet:default";
+/// Spark's key for that.
+pub const CURRENT_DEFAULT: &str = "CURRENT_DEFAULT";
 
 impl Field {
     pub fn new(name: &str, kind: Kind) -> Self {
@@ -55,6 +59,20 @@ impl Field {
 
     pub fn not_null(self) -> Self {
         Self { nullable: false, ..self }
+    }
+
+    /// With NULL allowed at every level.
+    pub fn relaxed(&self) -> Self {
+        let children = self.children().iter().map(Self::relaxed).collect();
+        Self {
+            nullable: true,
+            r#type: self.r#type.clone().map(|sql| SqlType { children, ..sql }),
+            ..self.clone()
+        }
+    }
+
+    pub fn is_blob(&self) -> bool {
+        self.metadata.contains_key(BLOB)
     }
 
     pub fn kind(&self) -> Kind {
@@ -150,6 +168,11 @@ pub fn sql_field(stored: &ArrowField) -> Field {
     };
     if let Some(comment) = stored.metadata().get(COMMENT) {
         mark(COMMENT, comment);
+    }
+    if let Some(default) = stored.metadata().get(DEFAULT) {
+        mark(CURRENT_DEFAULT, default);
+        // Rows that were written without the column read as NULL.
+        mark("EXISTS_DEFAULT", &"NULL");
     }
     Field { name: stored.name().clone(), r#type: Some(sql), nullable: stored.is_nullable(), metadata }
 }

@@ -29,7 +29,7 @@ pub async fn alter(request: AlterTable) -> Result<TableInfo> {
 
 async fn attempt(snapshot: Arc<Snapshot>, alterations: &[Alteration]) -> Result<Option<()>> {
     let mut schema = snapshot.schema().clone();
-    let mut transaction = Transaction::on(&snapshot, Isolation::Exact);
+    let mut transaction = Transaction::on(&snapshot, Isolation::Exact).described(operation(alterations), &[]);
     for alteration in alterations {
         match required(alteration.kind.as_ref())? {
             Kind::Property(property) => transaction.config.extend(property_change(&snapshot, property)?),
@@ -58,6 +58,18 @@ async fn attempt(snapshot: Arc<Snapshot>, alterations: &[Alteration]) -> Result<
         config_update(transaction.config.clone())
     };
     Ok(transaction.commit_unless_overtaken(operation).await?.then_some(()))
+}
+
+/// Delta's name for it.
+fn operation(alterations: &[Alteration]) -> &'static str {
+    match alterations.first().and_then(|alteration| alteration.kind.as_ref()) {
+        Some(Kind::Property(SetProperty { value: None, .. })) => "UNSET TBLPROPERTIES",
+        Some(Kind::Property(_)) => "SET TBLPROPERTIES",
+        Some(Kind::Add(_)) => "ADD COLUMNS",
+        Some(Kind::DropIfExists(_)) => "DROP COLUMNS",
+        Some(Kind::Rename(_)) => "RENAME COLUMN",
+        _ => "CHANGE COLUMN",
+    }
 }
 
 /// Lance cannot read a fragment that has no file left.
@@ -99,7 +111,10 @@ fn metadata_update(config: Option<UpdateMap>, fields: HashMap<i32, UpdateMap>) -
 }
 
 /// `None` if the property only says what the table is already.
-fn property_change(snapshot: &Snapshot, property: &SetProperty) -> Result<Option<(String, Option<String>)>> {
+pub fn property_change(
+    snapshot: &Snapshot,
+    property: &SetProperty,
+) -> Result<Option<(String, Option<String>)>> {
     let SetProperty { key, value } = property.clone();
     properties::check(&key, value.as_deref(), &snapshot.fields)?;
     if properties::is_fixed(&key) {
@@ -149,6 +164,13 @@ fn change_column(snapshot: &Snapshot, alteration: &Alteration, schema: &mut Sche
         }
         Kind::Nullable(nullable) if *nullable || !field.nullable => field.nullable = *nullable,
         Kind::Comment(text) => drop(field.metadata.insert(types::COMMENT.to_string(), text.clone())),
+        Kind::DefaultValue(_) if column.path.len() > 1 => {
+            return Err(Error::unsupported(format!(
+                "'{column}' is a struct's field, and only a column can have a default"
+            )));
+        }
+        Kind::DefaultValue(text) if text.is_empty() => drop(field.metadata.remove(types::DEFAULT)),
+        Kind::DefaultValue(text) => drop(field.metadata.insert(types::DEFAULT.to_string(), text.clone())),
         Kind::DropIfExists(_) => {
             let parent = field.parent_id;
             let siblings = match schema.field_by_id_mut(parent) {
@@ -185,7 +207,7 @@ fn add_column(snapshot: &Snapshot, parent: &[String], field: &Field, schema: &mu
     }
     if !parent.is_empty() {
         return Err(Error::unsupported(
-            "a field cannot be added inside a struct; add a new column with ADD COLUMNS ... FROM a view",
+            "ALTER TABLE cannot add a field inside a struct; write rows that have it with the option mergeSchema",
         ));
     }
     schema.fields.push(StoredField::try_from(new_columns(snapshot, std::slice::from_ref(field))?.field(0))?);

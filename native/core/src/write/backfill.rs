@@ -1,206 +1,197 @@
-//! ADD COLUMNS FROM and UPDATE COLUMNS FROM: new column files beside the old ones, so that rows
-//! keep their addresses.
+//! ADD COLUMNS FROM and UPDATE COLUMNS FROM.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch, RecordBatchIterator};
 use arrow::datatypes::{DataType, Field as ArrowField, Schema, UInt64Type};
-use lance::dataset::transaction::{self, Operation, UpdateMode, UpdatedFragmentOffsets};
-use lance_table::format::Fragment;
+use roaring::RoaringBitmap;
 
 use super::alter::new_columns;
-use super::plan::writable_schema;
+use super::columns::{ColumnFile, Columns, Rewritten};
+use super::evolve::widened;
 use super::rows::Converter;
 use crate::base::error::required;
-use crate::base::metrics::Metrics;
 use crate::base::port::Port;
 use crate::proto::sql_type::Kind;
-use crate::proto::{BackfillTask, Field, Written, request, tasks};
+use crate::proto::{BackfillTask, Field, Name, Written, request, tasks};
 use crate::table::{Isolation, ROW_ADDRESS, Snapshot, Transaction, fragment_of};
 use crate::types::{Records, find_field};
 use crate::{Error, Result, replies};
 
-pub struct Backfill<'a> {
+pub struct Backfill {
     pub add: bool,
-    pub columns: &'a [String],
-    pub view: &'a [String],
-    pub view_fields: &'a [Field],
+    pub columns: Vec<String>,
+    /// Its view or query, and its keys.
+    pub source: tasks::Source,
 }
 
-fn stored_columns(snapshot: &Snapshot, columns: &[Field], add: bool) -> Result<Vec<ArrowField>> {
-    if add {
-        return Ok(new_columns(snapshot, columns)?
-            .fields
-            .iter()
-            .map(|field| field.as_ref().clone())
-            .collect());
-    }
-    let schema = writable_schema(snapshot);
-    columns.iter().map(|column| Ok(schema.field_with_name(&column.name)?.clone())).collect()
-}
-
-pub async fn backfill(snapshot: &Arc<Snapshot>, what: Backfill<'_>, port: &Port) -> Result<()> {
-    let view = what.view.join(".");
-    let in_view = |name: &str| {
-        find_field(what.view_fields, name).map_err(|error| error.context(format!("view {view}")))
-    };
-    in_view(ROW_ADDRESS).map_err(|_| {
-        Error::invalid(format!("view {view} must have the table's _rowaddr among its columns"))
-    })?;
-    let column = |name: &String| {
-        let given = in_view(name)?;
-        Ok(if what.add {
-            Field { nullable: true, ..given.clone() }
-        } else {
-            find_field(&snapshot.fields, name)?.clone()
-        })
-    };
-    let columns = what.columns.iter().map(column).collect::<Result<Vec<_>>>()?;
-    let stored = stored_columns(snapshot, &columns, what.add)?;
-    let source = tasks::Source { view: what.view.to_vec(), columns: columns.clone() };
-    let task = BackfillTask { table: Some(snapshot.table.clone()), columns, add: what.add };
-    let written = port
-        .run_over(source, format!("Lancet: write columns from {view}"), request::Kind::Backfill(task))
-        .await?;
-    let operations = super::operations(&replies!(Written, written)?)?;
-    let operation =
-        if what.add { all_added(snapshot, operations, &stored)? } else { all_updated(operations) };
-    if !matches!(&operation, Operation::Update { updated_fragments, .. } if updated_fragments.is_empty()) {
-        Transaction::on(snapshot, Isolation::Rows)
-            .commit(operation)
-            .await
-            .map_err(super::explain_conflict)?;
-    }
-    Ok(())
-}
-
-fn all_added(snapshot: &Snapshot, operations: Vec<Operation>, stored: &[ArrowField]) -> Result<Operation> {
-    let mut schema = snapshot.schema().merge(&Schema::new(stored.to_vec()))?;
-    schema.try_set_field_id(Some(snapshot.max_field_id()))?;
-    let mut changed = HashMap::new();
-    for operation in operations {
-        if let Operation::Merge { fragments, schema: written, .. } = operation {
-            changed.extend(fragments.into_iter().map(|fragment| (fragment.id, fragment)));
-            schema = written;
+/// The columns that a task writes, in the table as it will be.
+fn columns(snapshot: &Arc<Snapshot>, task: &BackfillTask) -> Result<(Columns, Arc<Snapshot>)> {
+    let target = match task.add {
+        false => snapshot.clone(),
+        true => {
+            let added = new_columns(snapshot, &task.columns)?;
+            if snapshot.is_legacy() {
+                let mut schema = snapshot.schema().merge(&added)?;
+                schema.try_set_field_id(Some(snapshot.max_field_id()))?;
+                snapshot.with_schema(schema)
+            } else {
+                required(widened(snapshot, &task.columns)?)?
+            }
         }
+    };
+    let names: Vec<_> = task.columns.iter().map(|column| column.name.clone()).collect();
+    Ok((Columns::new(snapshot, target.clone(), &names)?, target))
+}
+
+/// Gives the number of the table's rows that the source has.
+pub async fn backfill(
+    snapshot: &Arc<Snapshot>,
+    name: &Name,
+    what: Backfill,
+    given: &[Field],
+    port: &Port,
+) -> Result<u64> {
+    let Backfill { add, columns: names, source } = what;
+    let title = if source.query.is_empty() {
+        format!("view {}", source.view.join("."))
+    } else {
+        "the query".to_string()
+    };
+    let in_source = |name: &str| find_field(given, name).map_err(|error| error.context(&title));
+    if source.keys.is_empty() && in_source(ROW_ADDRESS).is_err() {
+        return Err(Error::invalid(format!(
+            "nothing says which rows {title} is for; add ON and the key's columns, or give it the table's _rowaddr"
+        )));
     }
-    let fragments = snapshot
-        .stored_fragments()
+    let in_table =
+        |name: &str| find_field(&snapshot.fields, name).map_err(|error| error.context("the table"));
+    let keys = source
+        .keys
         .iter()
-        .map(|fragment| changed.remove(&fragment.id).unwrap_or_else(|| fragment.clone()));
-    Ok(Operation::Merge { fragments: fragments.collect(), schema, preserves_nullability: true })
-}
-
-fn rewrite(
-    updated_fragments: Vec<Fragment>,
-    fields_modified: Vec<u32>,
-    offsets: UpdatedFragmentOffsets,
-) -> Operation {
-    Operation::Update {
-        removed_fragment_ids: Vec::new(),
-        updated_fragments,
-        new_fragments: Vec::new(),
-        fields_modified,
-        compacted_sstables: Vec::new(),
-        fields_for_preserving_frag_bitmap: Vec::new(),
-        update_mode: Some(UpdateMode::RewriteColumns),
-        inserted_rows_filter: None,
-        updated_fragment_offsets: Some(offsets),
-    }
-}
-
-fn all_updated(operations: Vec<Operation>) -> Operation {
-    let (mut fragments, mut fields, mut offsets) = (Vec::new(), Vec::new(), HashMap::new());
-    for operation in operations {
-        if let Operation::Update { updated_fragments, fields_modified, updated_fragment_offsets, .. } =
-            operation
-        {
-            fragments.extend(updated_fragments);
-            fields = fields_modified;
-            offsets.extend(updated_fragment_offsets.into_iter().flat_map(|offsets| offsets.0));
+        .map(|key| Ok(in_source(key).and(in_table(key))?.name.clone()))
+        .collect::<Result<_>>()?;
+    let mut fields = Vec::<Field>::new();
+    for name in &names {
+        let field =
+            if add { in_source(name)?.relaxed() } else { in_source(name).and(in_table(name))?.clone() };
+        if fields.contains(&field) {
+            return Err(Error::invalid(format!("column '{name}' is named twice")));
         }
+        fields.push(field);
     }
-    rewrite(fragments, fields, UpdatedFragmentOffsets(offsets))
+    let task = BackfillTask { table: Some(snapshot.table.clone()), columns: fields.clone(), add };
+    let (columns, target) = self::columns(snapshot, &task)?;
+    let source = tasks::Source {
+        columns: fields,
+        keys,
+        table: Some(snapshot.info(true)),
+        name: Some(name.clone()),
+        ..source
+    };
+    let written = port
+        .run_over(source, format!("Lancet: write columns from {title}"), request::Kind::Backfill(task))
+        .await?;
+    let rewritten = Rewritten::all(&replies!(Written, written)?)?;
+    let matched = rewritten.iter().map(|own| own.rows.len()).sum();
+    let (statement, operation) = match add {
+        true => ("ADD COLUMNS", Rewritten::merge(rewritten, snapshot, target.schema().clone())),
+        false if rewritten.is_empty() => return Ok(0),
+        false => ("UPDATE COLUMNS", Rewritten::update(rewritten, columns.stored.field_ids())),
+    };
+    let transaction =
+        Transaction::on(snapshot, Isolation::Rows).described(statement, &[("columns", names.join(", "))]);
+    transaction.commit(operation).await.map_err(super::explain_conflict)?;
+    Ok(matched)
 }
 
-/// Writes the columns of each fragment whose rows it is fed. It holds one fragment's at a time.
+/// The new values of one fragment.
+enum Filling<'a> {
+    File(Box<ColumnFile<'a>>),
+    /// Only Lance's own join can write that format, and it takes them all at once.
+    Legacy(Vec<RecordBatch>),
+}
+
+/// Writes the columns of each fragment whose rows it is fed.
 pub async fn backfill_rows(task: BackfillTask, port: &Port) -> Result<Written> {
     let snapshot = Snapshot::open(required(task.table.as_ref())?).await?;
+    let (columns, _) = columns(&snapshot, &task)?;
     let fields = [vec![Field::new(ROW_ADDRESS, Kind::Bigint)], task.columns.clone()].concat();
-    let stored = [
-        vec![ArrowField::new(ROW_ADDRESS, DataType::UInt64, false)],
-        stored_columns(&snapshot, &task.columns, task.add)?,
-    ]
-    .concat();
-    let converter = Converter::new(&fields, Arc::new(Schema::new(stored)), snapshot.is_legacy())?;
-    let mut written = Written::default();
-    let (mut pending, mut last) = (Vec::new(), None);
+    let address = Arc::new(ArrowField::new(ROW_ADDRESS, DataType::UInt64, false));
+    let stored = Schema::new([&[address], &columns.schema.fields()[..]].concat());
+    let converter = Converter::new(&fields, Arc::new(stored), snapshot.is_legacy())?;
+    let finish = async |(id, filling): (u32, Filling<'_>)| match filling {
+        Filling::File(file) => file.finish().await?.encode(),
+        Filling::Legacy(batches) => join_legacy(&snapshot, id, batches, task.add).await?.encode(),
+    };
+    let (mut written, mut open, mut last) = (Written::default(), None, None);
     loop {
         let buffer = port.receive().await?;
-        let batch = converter.batch(&Records::parse(&buffer)?.inserted)?;
-        let addresses = batch.column(0).as_primitive::<UInt64Type>().values();
-        let mut start = 0;
-        for run in addresses.chunk_by(|one, other| fragment_of(*one) == fragment_of(*other)) {
-            if let Some(fragment) = last.map(fragment_of).filter(|fragment| *fragment != fragment_of(run[0]))
-            {
-                written
-                    .transactions
-                    .push(write_columns(&snapshot, fragment, std::mem::take(&mut pending), task.add).await?);
-            }
-            for address in run {
-                if last.replace(*address) == Some(*address) {
-                    return Err(Error::invalid(format!(
-                        "the view has two rows for _rowaddr {address}; it must have at most one"
-                    )));
-                }
-            }
-            pending.push(batch.slice(start, run.len()));
-            start += run.len();
-        }
         if buffer.is_empty() {
             break;
         }
+        let (batch, mut start) = (converter.batch(&Records::parse(&buffer)?.inserted)?, 0);
+        let addresses = batch.column(0).as_primitive::<UInt64Type>().values();
+        for run in addresses.chunk_by(|one, other| fragment_of(*one) == fragment_of(*other)) {
+            let (id, rows) = (fragment_of(run[0]), batch.slice(start, run.len()));
+            start += run.len();
+            require_rows(&snapshot, run, &mut last).await?;
+            if let Some(complete) = open.take_if(|(own, _)| *own != id) {
+                written.rewritten.push(finish(complete).await?);
+            }
+            let (_, filling) = match &mut open {
+                Some(open) => open,
+                none if snapshot.is_legacy() => none.insert((id, Filling::Legacy(Vec::new()))),
+                none => none.insert((id, Filling::File(Box::new(columns.open(id).await?)))),
+            };
+            match filling {
+                Filling::File(file) => file.set(run, &rows.columns()[1..]).await?,
+                Filling::Legacy(batches) => batches.push(rows),
+            }
+        }
     }
-    if let Some(address) = last {
-        written.transactions.push(write_columns(&snapshot, fragment_of(address), pending, task.add).await?);
+    if let Some(complete) = open {
+        written.rewritten.push(finish(complete).await?);
     }
     Ok(written)
 }
 
-async fn write_columns(
-    snapshot: &Snapshot,
-    id: u32,
-    batches: Vec<RecordBatch>,
-    add: bool,
-) -> Result<Vec<u8>> {
+/// Each address of one fragment must be a live row's, and come once.
+async fn require_rows(snapshot: &Snapshot, addresses: &[u64], last: &mut Option<u64>) -> Result<()> {
     let stale = || {
         Error::invalid(
             "the view's _rowaddr values are out of date or of another table: rows were updated, deleted or compacted since; make the view again",
         )
     };
-    let mut fragment = snapshot.file_fragment(id).map_err(|_| stale())?;
-    let (size, deleted) = (snapshot.size(id)?.rows, snapshot.deleted(id, &Metrics::default()).await?);
-    let is_live =
-        |row: u32| row < size && deleted.as_ref().is_none_or(|deleted| !deleted.contains(row as usize));
-    let mut addresses =
-        batches.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>().values());
-    if !addresses.all(|address| is_live(*address as u32)) {
-        return Err(stale());
+    let size = snapshot.size(fragment_of(addresses[0])).map_err(|_| stale())?;
+    let deleted = snapshot.deleted(size.id, &Default::default()).await?;
+    for address in addresses {
+        let row = *address as u32;
+        if row >= size.rows || deleted.as_ref().is_some_and(|deleted| deleted[row as usize]) {
+            return Err(stale());
+        }
+        if last.replace(*address) == Some(*address) {
+            return Err(Error::invalid(format!(
+                "the source has two rows for _rowaddr {address}; it must have at most one for each key or address, so group it first"
+            )));
+        }
     }
-    let schema = required(batches.first())?.schema();
-    let rows = RecordBatchIterator::new(batches.into_iter().map(Ok), schema);
-    let operation = if add {
-        let (fragment, schema) = Box::pin(fragment.merge_columns(rows, ROW_ADDRESS, ROW_ADDRESS)).await?;
-        Operation::Merge { fragments: vec![fragment], schema, preserves_nullability: true }
-    } else {
-        let updated = Box::pin(fragment.update_columns_with_offsets(rows, ROW_ADDRESS, ROW_ADDRESS)).await?;
-        super::require_readable(snapshot, std::slice::from_ref(&updated.fragment)).await?;
-        rewrite(
-            vec![updated.fragment],
-            updated.fields_modified,
-            UpdatedFragmentOffsets([(id.into(), updated.matched_offsets)].into()),
-        )
+    Ok(())
+}
+
+async fn join_legacy(
+    snapshot: &Snapshot,
+    id: u32,
+    batches: Vec<RecordBatch>,
+    add: bool,
+) -> Result<Rewritten> {
+    let addresses = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>().values());
+    let rows: RoaringBitmap = addresses.map(|address| *address as u32).collect();
+    let (mut files, schema) = (snapshot.file_fragment(id)?, required(batches.first())?.schema());
+    let values = RecordBatchIterator::new(batches.into_iter().map(Ok), schema);
+    let fragment = match add {
+        true => Box::pin(files.merge_columns(values, ROW_ADDRESS, ROW_ADDRESS)).await?.0,
+        false => Box::pin(files.update_columns(values, ROW_ADDRESS, ROW_ADDRESS)).await?.0,
     };
-    super::encode(&transaction::Transaction::new_from_version(snapshot.version(), operation))
+    Ok(Rewritten { fragment, rows })
 }

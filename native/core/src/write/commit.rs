@@ -2,23 +2,25 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use lance::dataset::transaction::{Operation, UpdateMode};
+use lance::dataset::transaction::Operation;
 use lance_table::format::{DataFile, Fragment};
 use object_store::path::Path;
 use roaring::RoaringTreemap;
 
+use super::changes::Changes;
+use super::columns::Rewritten;
 use super::files::Sink;
 use super::options::WriteOptions;
-use super::plan::{file_format, scheme};
+use super::plan::{file_format, scheme, target};
 use super::replaced::Replaced;
 use super::{epoch, new_fragments, operations, placed};
 use crate::base::error::{Kind, required};
 use crate::base::runtime::overlapped;
 use crate::proto::write_plan::Mode;
 use crate::proto::{FinishWrite, TableRef, WritePlan};
+use crate::table::history::USER_METADATA;
 use crate::table::partitioning::Placed;
-use crate::table::{Isolation, OWN_CONFIG, Snapshot, Transaction, storage};
+use crate::table::{Isolation, OWN_CONFIG, Snapshot, Transaction, on_latest, storage};
 use crate::{Error, Result, catalog, index};
 
 pub async fn commit(request: FinishWrite) -> Result<()> {
@@ -45,8 +47,10 @@ pub async fn commit(request: FinishWrite) -> Result<()> {
 pub async fn abort(request: FinishWrite) -> Result<()> {
     let plan = required(request.plan)?;
     let table = required(plan.table.as_ref())?;
-    let (store, folder) = storage::folder(table).await?;
-    for file in new_fragments(&operations(&request.written)?).iter().flat_map(|fragment| &fragment.files) {
+    let (store, folder) = storage::data_folder(table).await?;
+    let (new, rewritten) = (new_fragments(&operations(&request.written)?), Rewritten::all(&request.written)?);
+    let columns = rewritten.iter().filter_map(|own| own.fragment.files.last());
+    for file in new.iter().flat_map(|fragment| &fragment.files).chain(columns) {
         if let Err(error) = store.delete(&data_path(&folder, file)).await {
             log::warn!("an unused data file stays until VACUUM: {error}");
         }
@@ -71,7 +75,7 @@ async fn try_commit(request: &FinishWrite) -> Result<()> {
         Mode::Register => return Ok(()),
         Mode::Create => {
             require_files(table, &fragments).await?;
-            let mut transaction = Transaction::creating(table);
+            let mut transaction = described(Transaction::creating(table), request)?;
             (transaction.file_format, transaction.stable_row_ids, transaction.placed) =
                 (Some(file_format(plan)?), plan.stable_row_ids, placed);
             return transaction.commit(with_new_schema(plan, &operations, fragments).await?).await;
@@ -100,9 +104,11 @@ async fn try_commit(request: &FinishWrite) -> Result<()> {
         Mode::Append => Isolation::Append,
         _ => Isolation::Rows,
     };
-    let mut transaction = Transaction::on(&snapshot, isolation);
+    let mut transaction = described(Transaction::on(&snapshot, isolation), request)?;
+    request.epoch.iter().for_each(|epoch| epoch::record(epoch, &mut transaction));
     transaction.contested = replaced.filter(|_| !serializable).map(Replaced::contested);
     transaction.placed = placed;
+    let changes = Changes { deleted, new: fragments, rewritten: Rewritten::all(&request.written)? };
     let operation = match plan.mode() {
         Mode::Replace => {
             // Lance's overwrite can only add properties.
@@ -110,32 +116,36 @@ async fn try_commit(request: &FinishWrite) -> Result<()> {
             let old = keys.filter(|key| !plan.properties.contains_key(*key) && !key.starts_with(OWN_CONFIG));
             transaction.config.extend(old.map(|key| (key.clone(), None)));
             transaction.file_format = Some(file_format(plan)?);
-            with_new_schema(plan, &operations, fragments).await?
+            with_new_schema(plan, &operations, changes.new).await?
         }
-        Mode::OverwritePartitions if fragments.is_empty() && deleted.is_empty() => return Ok(()),
+        Mode::OverwritePartitions if changes.new.is_empty() && changes.deleted.is_empty() => return Ok(()),
         _ if isolation == Isolation::AllRows => Operation::Overwrite {
-            fragments,
-            schema: snapshot.schema().clone(),
+            fragments: changes.new,
+            schema: target(plan).await?.schema().clone(),
             config_upsert_values: None,
             initial_bases: None,
         },
-        _ if !deleted.is_empty() => {
-            transaction.affected_rows = Some(deleted.clone().into());
-            delete_and_insert(&snapshot, &deleted, fragments).await?
+        _ if plan.adds_columns && isolation == Isolation::Append => {
+            return Box::pin(append_with_columns(request, transaction, &changes)).await;
         }
-        _ if !fragments.is_empty() => Operation::Append { fragments },
+        _ if plan.adds_columns => changes.merge(&snapshot, &*target(plan).await?).await?,
+        _ if !changes.deleted.is_empty() || !changes.rewritten.is_empty() => {
+            // A column's new file would lose a rival's change to any row of its fragment.
+            transaction.affected_rows = changes.rewritten.is_empty().then(|| changes.deleted.clone().into());
+            changes.operation(&snapshot, &plan.assigned).await?
+        }
+        _ if !changes.new.is_empty() => Operation::Append { fragments: changes.new },
         _ => return Ok(()),
     };
     if isolation == Isolation::AllRows {
         transaction.indexes = Some(index::carry::definitions);
     }
-    request.epoch.iter().for_each(|epoch| epoch::record(epoch, &mut transaction));
     transaction.commit(operation).await
 }
 
 /// A new table has no version that would show that a rival made it and purged it meanwhile.
 async fn require_files(table: &TableRef, fragments: &[Fragment]) -> Result<()> {
-    let (store, folder) = storage::folder(table).await?;
+    let (store, folder) = storage::data_folder(table).await?;
     let exists = |file: &DataFile| {
         let (store, path) = (&store, data_path(&folder, file));
         async move { Ok(store.exists(&path).await?) }
@@ -149,7 +159,7 @@ async fn require_files(table: &TableRef, fragments: &[Fragment]) -> Result<()> {
 }
 
 fn data_path(folder: &Path, file: &DataFile) -> Path {
-    folder.clone().join("data").join(file.path.as_str())
+    folder.clone().join(file.path.as_str())
 }
 
 /// The schema, with its field ids, is the one that Lance's writer chose in every task.
@@ -172,42 +182,48 @@ async fn with_new_schema(
     })
 }
 
-async fn delete_and_insert(
-    snapshot: &Snapshot,
-    deleted: &RoaringTreemap,
-    new_fragments: Vec<Fragment>,
-) -> Result<Operation> {
-    let writes = deleted.bitmaps().map(|(id, rows)| async move {
-        if rows.len() == u64::from(snapshot.size(id)?.live) {
-            return Ok((id, None));
+/// Lance cannot move an append that adds columns past other commits, so it is put on each latest version.
+async fn append_with_columns(request: &FinishWrite, read: Transaction, changes: &Changes) -> Result<()> {
+    let plan = required(request.plan.as_ref())?;
+    let (snapshot, widened) = (Snapshot::open(required(plan.table.as_ref())?).await?, target(plan).await?);
+    let (snapshot, widened, read) = (&snapshot, &widened, &read);
+    on_latest(&snapshot.table, |latest| async move {
+        read.require_mergeable(&latest).await?;
+        if latest.schema() != snapshot.schema() || latest.max_field_id() != snapshot.max_field_id() {
+            return Err(Error::conflict(format!(
+                "the columns were changed after version {}",
+                snapshot.version()
+            )));
         }
-        Result::Ok((id, snapshot.file_fragment(id)?.extend_deletions(rows.clone()).await?))
-    });
-    let outcomes: Vec<_> = stream::iter(writes.collect::<Vec<_>>()).buffered(32).try_collect().await?;
-    let emptied = outcomes.iter().filter(|(_, rest)| rest.is_none()).map(|(id, _)| u64::from(*id)).collect();
-    let updated_fragments =
-        outcomes.iter().filter_map(|(_, rest)| Some(rest.as_ref()?.metadata().clone())).collect();
-    if new_fragments.is_empty() {
-        return Ok(Operation::Delete {
-            updated_fragments,
-            deleted_fragment_ids: emptied,
-            predicate: "rows chosen by address".to_string(),
-        });
-    }
-    Ok(Operation::Update {
-        removed_fragment_ids: emptied,
-        updated_fragments,
-        new_fragments,
-        fields_modified: Vec::new(),
-        compacted_sstables: Vec::new(),
-        // Any column may have changed, so no index may claim the new fragments.
-        fields_for_preserving_frag_bitmap: snapshot
-            .schema()
-            .fields_pre_order()
-            .map(|field| field.id as u32)
-            .collect(),
-        update_mode: Some(UpdateMode::RewriteRows),
-        inserted_rows_filter: None,
-        updated_fragment_offsets: None,
+        let operation = changes.merge(&latest, widened).await?;
+        Ok(read.moved_to(&latest).commit_unless_overtaken(operation).await?.then_some(()))
     })
+    .await
+}
+
+/// With Delta's names for the statement and its parameters.
+fn described(transaction: Transaction, request: &FinishWrite) -> Result<Transaction> {
+    let plan = required(request.plan.as_ref())?;
+    let (options, mut parameters) = (WriteOptions::of(plan)?, Vec::new());
+    let has_query = !request.written.is_empty();
+    let operation = match (plan.mode(), &request.epoch) {
+        (_, Some(epoch)) => {
+            parameters.extend([("queryId", epoch.query_id.clone()), ("epochId", epoch.number.to_string())]);
+            "STREAMING UPDATE"
+        }
+        (Mode::Create, _) if has_query => "CREATE TABLE AS SELECT",
+        (Mode::Create, _) => "CREATE TABLE",
+        (Mode::Replace, _) if has_query => "REPLACE TABLE AS SELECT",
+        (Mode::Replace, _) => "REPLACE TABLE",
+        (mode, _) => {
+            let appends = mode == Mode::Append && plan.replace_where.is_empty();
+            let mode = ("mode", if appends { "Append" } else { "Overwrite" }.to_string());
+            parameters.extend(options.command.is_none().then_some(mode));
+            options.command.as_deref().unwrap_or("WRITE")
+        }
+    };
+    parameters.extend(options.replace_where.clone().map(|text| ("predicate", text)));
+    let mut transaction = transaction.described(operation, &parameters);
+    transaction.properties.extend(options.user_metadata.map(|text| (USER_METADATA.to_string(), text)));
+    Ok(transaction)
 }

@@ -9,7 +9,7 @@ use super::alter::config_update;
 use crate::Result;
 use crate::proto::Epoch;
 use crate::table::history::transaction_at;
-use crate::table::{Isolation, OWN_CONFIG, Snapshot, Transaction, on_latest};
+use crate::table::{Isolation, STREAM_CONFIG, Snapshot, Transaction, on_latest};
 
 // Format version 1 had a stream's position only in these properties of its commits.
 const QUERY_ID: &str = "lance.streaming.queryId";
@@ -18,7 +18,7 @@ const EPOCH_ID: &str = "lance.streaming.epochId";
 const LOOKBACK: usize = 10_000;
 
 fn key(query_id: &str) -> String {
-    format!("{OWN_CONFIG}stream.{query_id}")
+    format!("{STREAM_CONFIG}{query_id}")
 }
 
 pub fn record(epoch: &Epoch, transaction: &mut Transaction) {

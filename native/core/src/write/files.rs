@@ -13,12 +13,12 @@ use tokio::task::JoinSet;
 
 use super::options::WriteOptions;
 use super::pages::paged;
-use super::plan::{file_format, stored_schema};
+use super::plan::{file_format, stored_schema, target};
 use crate::base::error::required;
 use crate::base::runtime::runtime;
 use crate::proto::WritePlan;
 use crate::proto::write_plan::Mode;
-use crate::table::{Snapshot, storage};
+use crate::table::storage;
 use crate::types::dictionary_loads;
 use crate::{Error, Result};
 
@@ -58,7 +58,7 @@ async fn write_files(plan: WritePlan, batches: SendableRecordBatchStream) -> Res
         Mode::Create => (WriteDestination::Uri(&table.uri), WriteMode::Create),
         // Appending takes the table's own field ids, also where the rows will replace all others.
         mode => (
-            Snapshot::open(table).await?.destination(),
+            target(&plan).await?.destination(),
             if mode == Mode::Replace { WriteMode::Overwrite } else { WriteMode::Append },
         ),
     };

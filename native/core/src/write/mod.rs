@@ -1,9 +1,14 @@
 //! Writes. The driver plans, each task writes files of its own, and the driver commits once.
 
 mod alter;
+mod assigned;
 mod backfill;
+mod changes;
+mod clone;
+mod columns;
 mod commit;
 mod epoch;
+mod evolve;
 mod fanout;
 mod files;
 mod options;
@@ -14,6 +19,7 @@ mod replaced;
 mod rows;
 mod stage;
 mod task;
+mod vectors;
 mod verify;
 
 use lance::dataset::transaction::{Operation, Transaction};
@@ -22,12 +28,14 @@ use prost::Message;
 
 pub use self::alter::{alter, config_update, set_primary_key};
 pub use self::backfill::{Backfill, backfill, backfill_rows};
+pub use self::clone::{ShallowClone, shallow_clone};
 pub use self::commit::{abort, commit};
 pub use self::epoch::migrate_positions;
 pub use self::files::Files;
-pub use self::plan::{into_existing, plan, stored_schema};
+pub use self::plan::{into_existing, merge_schema, plan, stored_schema};
 pub use self::stage::stage;
 pub use self::task::write_rows;
+pub use self::vectors::{PlainVectors, write_vectors};
 pub use self::verify::require_readable;
 use crate::base::error::Kind;
 use crate::proto::Written;
@@ -64,11 +72,13 @@ pub fn placed(written: &[Written]) -> Result<Vec<(Fragment, Partition)>> {
     Ok(each.collect())
 }
 
+fn decode(bytes: &[u8]) -> Result<Operation> {
+    Ok(Transaction::try_from(pb::Transaction::decode(bytes)?)?.operation)
+}
+
 /// What the tasks would each have committed alone.
 pub fn operations(written: &[Written]) -> Result<Vec<Operation>> {
-    let decode =
-        |bytes: &Vec<u8>| Ok(Transaction::try_from(pb::Transaction::decode(bytes.as_slice())?)?.operation);
-    written.iter().flat_map(|task| &task.transactions).map(decode).collect()
+    written.iter().flat_map(|task| &task.transactions).map(|bytes| decode(bytes)).collect()
 }
 
 pub fn new_fragments(operations: &[Operation]) -> Vec<Fragment> {

@@ -7,7 +7,7 @@ use crate::base::options::Options;
 use crate::proto::{ColumnPath, Name, PartitionField, WritePlan};
 use crate::table::storage::settings::COMMON_KEYS;
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS};
-use crate::{Result, catalog};
+use crate::{Error, Result, catalog};
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: u64 = 4 << 20;
@@ -37,6 +37,14 @@ pub struct WriteOptions {
     /// From `partitionBy`, in a save to a path.
     pub partitioning: Vec<PartitionField>,
     pub overwrite_schema: Option<bool>,
+    pub merge_schema: bool,
+    /// The engine turns this into the condition of an overwrite, and then asks for `checks_rows`.
+    pub replace_where: Option<String>,
+    /// The written rows must meet that condition too.
+    pub checks_rows: bool,
+    pub user_metadata: Option<String>,
+    /// DELETE, UPDATE or MERGE.
+    pub command: Option<String>,
     pub large_types: bool,
     pub layout: Layout,
     /// Which rows are inserted depends on which were absent.
@@ -84,6 +92,16 @@ fn partitioning(options: &mut Options) -> Result<Vec<PartitionField>> {
 }
 
 impl WriteOptions {
+    /// A `replaceWhere` that is left over would replace every row, or none.
+    pub fn require_replace_where_taken(&self) -> Result<()> {
+        if self.replace_where.is_none() || self.checks_rows {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "'replaceWhere' needs the mode overwrite without another condition, the table's own partitions or none, and io.lancet.spark.LancetExtensions in spark.sql.extensions",
+        ))
+    }
+
     pub fn of(plan: &WritePlan) -> Result<Self> {
         Self::parse(&Name { options: plan.options.clone(), ..Name::default() })
     }
@@ -98,11 +116,11 @@ impl WriteOptions {
             &["lance.streaming.dedupe.lookback.versions"],
             "leave it out, as the table keeps each stream's last batch",
         )?;
-        options.refuse(&["replaceWhere"], "use writeTo(table).overwrite(condition)")?;
-        options.refuse(
-            &["branch", "version", "versionAsOf", "timestampAsOf"],
-            "a past version, a tag or a branch is read-only",
-        )?;
+        options
+            .refuse(&["version", "versionAsOf", "timestampAsOf"], "a past version or a tag is read-only")?;
+        // The table was found by it.
+        options.text("branch");
+        let command = options.text("lancet.command");
         let defaults = WriteParams::default();
         let params = WriteParams {
             max_rows_per_file: options
@@ -130,13 +148,23 @@ impl WriteOptions {
                 .map(|mode| mode == "dynamic"),
             partitioning: partitioning(&mut options)?,
             overwrite_schema: options.flag("overwriteSchema")?,
+            merge_schema: options.flag("mergeSchema")?.or(options.flag("merge-schema")?).unwrap_or(false),
+            replace_where: options.text("replaceWhere"),
+            checks_rows: options.flag("lancet.checks_rows")?.unwrap_or(false),
+            user_metadata: options.text("userMetadata"),
             large_types: options.flag("use_large_var_types")?.unwrap_or(false),
             layout: Layout::take(&mut options)?,
-            serializable: options.flag("lancet.serializable")?.unwrap_or(false),
+            serializable: options.flag("lancet.serializable")?.unwrap_or(command.as_deref() == Some("MERGE")),
+            command,
             if_not_exists: options.flag("lancet.if_not_exists")?.unwrap_or(false),
         };
-        // A column that the table lacks is refused, so a write that goes ahead has nothing to merge.
-        options.flag("mergeSchema")?;
+        if parsed.replace_where.is_some()
+            && (parsed.only_written_partitions == Some(true) || parsed.overwrite_schema == Some(true))
+        {
+            return Err(options.error(
+                "'replaceWhere' goes with neither 'overwriteSchema' nor a dynamic 'partitionOverwriteMode'",
+            ));
+        }
         ENGINE_OPTIONS.into_iter().for_each(|known| drop(options.text(known)));
         options.finish_among(&COMMON_KEYS).map(|()| parsed)
     }

@@ -1,14 +1,17 @@
 //! Plans a write to a table that exists, and checks its columns and options before any task starts.
 
+use std::sync::Arc;
+
 use arrow::datatypes::Schema;
 use arrow::ipc::convert::{IpcSchemaEncoder, fb_to_schema};
 use lance_arrow::json::lance_json_to_arrow_json;
 use lance_file::version::LanceFileVersion;
 
+use super::evolve::widened;
 use super::options::{Layout, WriteOptions};
 use crate::base::error::required;
 use crate::proto::write_plan::Mode;
-use crate::proto::{Field, Name, PlanWrite, WritePlan};
+use crate::proto::{Field, Name, PlanWrite, TableInfo, WritePlan};
 use crate::table::partitioning::Scheme;
 use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_writable};
 use crate::{Error, Result, catalog, types};
@@ -76,6 +79,14 @@ pub fn outline(name: &Name, mode: Mode, schema: &Schema) -> Result<WritePlan> {
 pub fn into_existing(snapshot: &Snapshot, name: &Name, mode: Mode) -> Result<WritePlan> {
     let options = WriteOptions::parse(name)?;
     require_layout(snapshot, options.layout)?;
+    options.require_replace_where_taken()?;
+    let asked = Scheme::new(&snapshot.fields, &options.partitioning)?;
+    if options.checks_rows && !asked.is_empty() && asked.messages() != snapshot.scheme.messages() {
+        return Err(Error::invalid(format!(
+            "the table is partitioned by {}, not by {asked}; leave out partitionBy",
+            snapshot.scheme
+        )));
+    }
     let mode = match mode {
         Mode::Append if options.overwrite => Mode::Truncate,
         mode => mode,
@@ -101,6 +112,34 @@ pub fn into_existing(snapshot: &Snapshot, name: &Name, mode: Mode) -> Result<Wri
     })
 }
 
+/// The same for rows with these fields, whose new columns the option `mergeSchema` adds.
+pub fn into_widened(snapshot: &Snapshot, name: &Name, mode: Mode, fields: &[Field]) -> Result<WritePlan> {
+    let wider = if WriteOptions::parse(name)?.merge_schema { widened(snapshot, fields)? } else { None };
+    Ok(WritePlan {
+        adds_columns: wider.is_some(),
+        ..into_existing(wider.as_deref().unwrap_or(snapshot), name, mode)?
+    })
+}
+
+/// The version that a plan writes to, with the columns that it adds.
+pub async fn target(plan: &WritePlan) -> Result<Arc<Snapshot>> {
+    let snapshot = Snapshot::open(required(plan.table.as_ref())?).await?;
+    if plan.adds_columns { required(widened(&snapshot, &plan.fields)?) } else { Ok(snapshot) }
+}
+
+/// The columns that the engine is to match the rows to.
+pub async fn merge_schema(request: PlanWrite) -> Result<TableInfo> {
+    let (target, mut fields) = (required(request.target.as_ref())?, request.fields.clone());
+    let table = catalog::resolve(target).await?;
+    let snapshot = Snapshot::open(&table).await?;
+    if request.by_position {
+        fields.iter_mut().zip(&snapshot.fields).for_each(|(sent, column)| sent.name = column.name.clone());
+    }
+    let merges = WriteOptions::parse(&target.name_with_options()?)?.merge_schema;
+    let wider = if merges { widened(&snapshot, &fields)? } else { None };
+    Ok(wider.unwrap_or(snapshot).info(table.historical))
+}
+
 pub async fn plan(request: PlanWrite) -> Result<WritePlan> {
     let target = required(request.target.as_ref())?;
     let name = &target.name_with_options()?;
@@ -108,13 +147,18 @@ pub async fn plan(request: PlanWrite) -> Result<WritePlan> {
     let table = catalog::resolve(target).await?;
     require_writable(&table)?;
     catalog::require_same_place(name, &table, options.path.as_deref()).await?;
-    let plan = into_existing(&*Snapshot::open(&table).await?, name, request.mode())?;
+    let plan = into_widened(&*Snapshot::open(&table).await?, name, request.mode(), &request.fields)?;
     if options.overwrite_schema == Some(true) && plan.mode() != Mode::Append {
         return Err(Error::unsupported(
             "this write keeps the table's columns, so it cannot take 'overwriteSchema'; use writeTo(table).replace()",
         ));
     }
-    Ok(WritePlan { fields: sent_fields(&request, &plan.fields)?, ..plan })
+    let mut fields = sent_fields(&request, &plan.fields)?;
+    let PlanWrite { assigned, replace_where, .. } = request;
+    for field in fields.iter_mut().filter(|field| !assigned.is_empty() && !assigned.contains(&field.name)) {
+        field.nullable = true;
+    }
+    Ok(WritePlan { fields, assigned, replace_where, ..plan })
 }
 
 /// The table's own field for each that the engine sends. The other columns get NULL.
@@ -135,7 +179,12 @@ fn sent_fields(request: &PlanWrite, columns: &[Field]) -> Result<Vec<Field>> {
         sent.push(column.clone());
     }
     // An update writes whole rows, so it would erase a column that it does not know.
-    let is_needed = |column: &&Field| !column.nullable || request.mode() == Mode::Change;
+    // Only the engine can work out a default.
+    let is_needed = |column: &&Field| {
+        !column.nullable
+            || request.mode() == Mode::Change
+            || column.metadata.contains_key(types::CURRENT_DEFAULT)
+    };
     match columns.iter().filter(is_needed).find(|column| !sent.contains(column)) {
         Some(column) if !sent.is_empty() => {
             Err(Error::invalid(format!("the rows lack column '{}'; {advice}", column.name)))

@@ -5,7 +5,8 @@ use arrow::datatypes::{Field as ArrowField, Fields, SchemaRef};
 
 use crate::Result;
 use crate::proto::Field;
-use crate::types::{convert_exactly, layout, require_storable, unsafe_row};
+use crate::table::Snapshot;
+use crate::types::{convert_exactly, is_finer_than_sql, layout, require_storable, unsafe_row, with_old_bits};
 
 pub fn layouts(fields: &[Field]) -> Result<Fields> {
     fields.iter().map(|field| Ok(ArrowField::new(&field.name, layout(field)?, true))).collect()
@@ -39,4 +40,28 @@ impl Converter {
         let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         Ok(RecordBatch::try_new_with_options(self.schema.clone(), stored.collect::<Result<_>>()?, &options)?)
     }
+}
+
+/// The engine sends back whole values, in which times have lost what is finer than SQL. Where it has left
+/// a value as it was, this puts the stored one back.
+pub async fn with_unseen_bits(
+    snapshot: &Snapshot,
+    addresses: &[u64],
+    batch: RecordBatch,
+) -> Result<RecordBatch> {
+    let stored = snapshot.schema();
+    let finer = stored
+        .fields
+        .iter()
+        .filter(|field| is_finer_than_sql(&field.data_type()) && batch.column_by_name(&field.name).is_some());
+    let ids: Vec<_> = finer.map(|field| field.id).collect();
+    if ids.is_empty() {
+        return Ok(batch);
+    }
+    let (old, schema) =
+        (snapshot.take(addresses.to_vec(), stored.project_by_ids(&ids, true)).await?, batch.schema());
+    let columns = schema.fields().iter().zip(batch.columns()).map(|(field, new)| {
+        old.column_by_name(field.name()).map_or(Ok(new.clone()), |old| with_old_bits(field, new, old))
+    });
+    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
 }

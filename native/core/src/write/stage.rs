@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Schema};
+use futures::{FutureExt, TryFutureExt};
 
 use super::options::{Layout, WriteOptions};
-use super::plan::{has_format, into_existing, outline, require_layout, writable_schema};
+use super::plan::{has_format, into_existing, into_widened, outline, require_layout, writable_schema};
 use super::properties;
 use crate::base::error::{Kind, required};
 use crate::base::options::Options;
@@ -14,14 +15,18 @@ use crate::catalog;
 use crate::proto::write_plan::Mode;
 use crate::proto::{Field, Name, StageTable, TableRef, WritePlan, stage_table};
 use crate::table::partitioning::Scheme;
-use crate::table::{FILE_FORMAT, STABLE_ROW_IDS, Snapshot, require_writable, storage};
+use crate::table::{FILE_FORMAT, OWN_CONFIG, STABLE_ROW_IDS, Snapshot, require_writable, storage};
 use crate::{Error, Result, types};
 
 /// Starts the names of the columns that a scan computes.
 const HIDDEN: &str = "__lancet_";
 
 async fn existing(located: Result<TableRef>, pinned: &[TableRef]) -> Result<Option<Arc<Snapshot>>> {
-    match async { Snapshot::latest(&located?).await }.await {
+    let latest = async {
+        let table = located?;
+        Snapshot::latest(&table).or_else(|error| catalog::explain_missing(&table, error).map(Err)).await
+    };
+    match Box::pin(latest).await {
         Err(error) if error.kind == Kind::NoTable => Ok(None),
         latest => Snapshot::open(&catalog::as_pinned(latest?.table.clone(), pinned)).await.map(Some),
     }
@@ -52,17 +57,11 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
     let name = required(request.name.as_ref())?;
     let options = WriteOptions::parse(name)?;
     let location = request.properties.get("location").map(String::as_str);
-    // Spark's own catalog lets a default through, since its other tables can have one.
-    if request.declares_columns
-        && request.fields.iter().any(|field| field.metadata.contains_key("CURRENT_DEFAULT"))
-    {
-        return Err(Error::unsupported("a Lance table keeps no default for a column; leave out DEFAULT"));
-    }
     // The engine's own catalog has found the name free, and there may be a table to register.
     if request.mode() == Create && location.is_some() && !name.location.is_empty() {
         return Box::pin(create(&request, location)).await;
     }
-    let Some(snapshot) = existing(catalog::locate(name).await, &request.pinned).await? else {
+    let Some(snapshot) = existing(catalog::locate_branch(name).await, &request.pinned).await? else {
         return match request.mode() {
             Replace => Err(Error::new(Kind::NoTable, "there is no table to replace")),
             _ => Box::pin(create(&request, location)).await,
@@ -70,6 +69,7 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
     };
     require_writable(&snapshot.table)?;
     if request.mode() != Create {
+        options.require_replace_where_taken()?;
         catalog::require_same_place(name, &snapshot.table, location).await?;
     }
     let keeps_columns = same_columns(&snapshot, &request.fields);
@@ -87,6 +87,7 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
             asked_scheme(&request, &snapshot.fields)?
         )));
     }
+    let merges = options.merge_schema && options.overwrite_schema != Some(true);
     let mode = match request.mode() {
         // The commit finds the table there, and lets it be.
         Create if options.if_not_exists => Mode::Create,
@@ -97,9 +98,17 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
                 format!("a table already exists at {place}; append to it, overwrite it, or drop it first"),
             ));
         }
-        Append => return into_existing(&snapshot, name, Mode::Append),
+        Append => return into_widened(&snapshot, name, Mode::Append, &request.fields),
         Overwrite if is_dynamic && (keeps_columns || options.overwrite_schema != Some(true)) => {
-            return into_existing(&snapshot, name, Mode::OverwritePartitions);
+            return into_widened(&snapshot, name, Mode::OverwritePartitions, &request.fields);
+        }
+        Overwrite if merges && keeps_scheme => {
+            return into_widened(&snapshot, name, Mode::Truncate, &request.fields);
+        }
+        _ if merges && !keeps_columns => {
+            return Err(Error::invalid(
+                "this write replaces the table and its columns; leave out 'mergeSchema', or use writeTo(table).overwrite(condition)",
+            ));
         }
         Overwrite if keeps_columns && keeps_scheme && has_format(&snapshot, options.layout.file_format) => {
             return into_existing(&snapshot, name, Mode::Truncate);
@@ -120,6 +129,12 @@ pub async fn stage(request: StageTable) -> Result<WritePlan> {
 
 async fn create(request: &StageTable, location: Option<&str>) -> Result<WritePlan> {
     let name = required(request.name.as_ref())?;
+    let branch = Options::new("write options", &name.options)?.text("branch");
+    if let Some(branch) = branch.filter(|branch| branch.trim() != catalog::MAIN_BRANCH) {
+        return Err(Error::invalid(format!(
+            "a new table has no branch '{branch}'; create the table, and then the branch"
+        )));
+    }
     let plan = with_new_schema(request, None).await?;
     let (table, declared) = catalog::declare(name, location).await?;
     let declared = declared.then(|| name.clone());
@@ -142,8 +157,11 @@ fn require_as_declared(request: &StageTable, snapshot: &Snapshot) -> Result<()> 
     let given = properties::of_new_table(&request.properties, &request.fields)?;
     require_layout(snapshot, layout_in(&given)?)?;
     let is_stored = |field: &Field| {
-        types::find_field(&snapshot.fields, &field.name)
-            .is_ok_and(|stored| stored.same_type_in_any_case(field))
+        types::find_field(&snapshot.fields, &field.name).is_ok_and(|stored| {
+            let default = field.metadata.get(types::CURRENT_DEFAULT);
+            stored.same_type_in_any_case(field)
+                && (default.is_none() || default == stored.metadata.get(types::CURRENT_DEFAULT))
+        })
     };
     let fields = &request.fields;
     let is_set = |(key, value): (&String, &String)| {
@@ -187,6 +205,14 @@ async fn with_new_schema(request: &StageTable, replaced: Option<&Snapshot>) -> R
     let layout = asked.or(catalog_layout(name)?);
     properties.retain(|key, _| !properties::is_fixed(key));
     request.fields.iter().try_for_each(|field| require_free_name(&field.name))?;
+    // As in Delta, that option replaces the columns and leaves the rest.
+    for (key, value) in
+        replaced.iter().filter(|_| options.overwrite_schema == Some(true)).flat_map(|old| old.config())
+    {
+        if !key.starts_with(OWN_CONFIG) {
+            properties.entry(key.clone()).or_insert(value.clone());
+        }
+    }
 
     let mut schema = types::stored_schema(&request.fields, &properties, options.large_types)?;
     let mut file_format = layout.file_format.unwrap_or_default().resolve();
@@ -194,6 +220,10 @@ async fn with_new_schema(request: &StageTable, replaced: Option<&Snapshot>) -> R
         require_layout(replaced, Layout { file_format: None, ..asked })?;
         file_format = layout.file_format.map_or(replaced.file_format(), |format| format.resolve());
         schema = with_kept_types(&schema, &request.fields, replaced, file_format == replaced.file_format());
+    }
+    // A query's columns bring along the defaults of the tables that they are from.
+    if request.declares_columns {
+        schema = with_defaults(&schema, &request.fields);
     }
     lance_core::datatypes::Schema::try_from(&schema)?.validate()?;
     let plan = outline(name, if replaced.is_some() { Mode::Replace } else { Mode::Create }, &schema)?;
@@ -207,6 +237,17 @@ async fn with_new_schema(request: &StageTable, replaced: Option<&Snapshot>) -> R
         stable_row_ids: layout.stable_row_ids.unwrap_or(false),
         ..plan
     })
+}
+
+fn with_defaults(declared: &Schema, fields: &[Field]) -> Schema {
+    let column = |(declared, field): (&FieldRef, &Field)| {
+        let mut column = declared.as_ref().clone();
+        let default =
+            field.metadata.get(types::CURRENT_DEFAULT).map(|text| (types::DEFAULT.to_string(), text.clone()));
+        column.metadata_mut().extend(default);
+        column
+    };
+    Schema::new(declared.fields.iter().zip(fields).map(column).collect::<Vec<_>>())
 }
 
 /// A frame cannot say that its arrays are vectors. So a column that asks for no stored type stays a

@@ -159,6 +159,16 @@ fn updates_and_deletes_cost_no_coverage() {
 }
 
 #[test]
+fn rows_that_a_restore_brings_back_are_not_taken_for_covered() {
+    let table = partly_indexed(false);
+    table.delete("id = 15");
+    let (same, mut engine) = (table.clone(), Engine::default());
+    engine.after_tasks = Some(Box::new(move || drop(same.sql("RESTORE t VERSION AS OF 5"))));
+    assert_reports(table.sql_on(&mut engine, REFRESH), 2, true);
+    assert_finds(&table, 0..24, []);
+}
+
+#[test]
 fn a_dropped_column_gets_no_index() {
     race(
         "ALTER TABLE t CREATE INDEX j USING btree (body)",

@@ -5,16 +5,15 @@ import java.util.{HashMap => JHashMap, Map => JMap}
 import io.lancet.proto.Tasks
 import io.lancet.spark.{Bridge, LancetCatalog, Versions}
 import io.lancet.spark.write.Envelope
-import org.apache.spark.SPARK_VERSION
 import org.apache.spark.sql.{Dataset, Row, SparkSession, SparkSessionExtensions}
 import org.apache.spark.sql.catalyst.util.DateTimeUtils
 import org.apache.spark.unsafe.types.UTF8String
 
 import analysis._
-import compat.{Guard, Guarded}
+import compat.{Guard, Guarded, Internals}
 import execution._
 import expressions.Analysing
-import optimizer.{PinVersions, PruneJoinColumns, PushSearches}
+import optimizer._
 import parser.StatementParser
 
 class CatalystBridge extends Bridge {
@@ -23,10 +22,13 @@ class CatalystBridge extends Bridge {
   override def inject(extensions: SparkSessionExtensions): Unit = {
     Functions.descriptions.foreach(extensions.injectFunction)
     TableFunctions.descriptions.foreach(extensions.injectTableFunction)
-    extensions.injectParser(StatementParser.around)
+    Guard("its place before other parsers")(extensions.injectParser(StatementParser.around)) {
+      Internals.injectOutermostParser(extensions, StatementParser.around)
+    }
 
     extensions.injectResolutionRule(_ => Guarded("catalog-qualified functions", Functions.resolveQualified))
     extensions.injectResolutionRule(_ => Guarded("time travel by read option", Travel.apply))
+    extensions.injectResolutionRule(own => Guarded("mergeSchema and replaceWhere", WriteOptions(own)))
     extensions.injectResolutionRule(_ => Guarded(OmittedColumns.Feature, OmittedColumns.apply))
     extensions.injectResolutionRule(_ => Guarded("parameters in filters", Parameters.bind))
     extensions.injectResolutionRule(own =>
@@ -48,14 +50,17 @@ class CatalystBridge extends Bridge {
     extensions.injectPlanNormalizationRule(_ =>
       Guarded("conflict checks for insert-only MERGE", GuardInserts.apply)
     )
+    extensions.injectPlanNormalizationRule(_ => Guarded("updates of single columns", NarrowUpdates.apply))
 
     extensions.injectOptimizerRule(_ => Guarded("search pushdown", PushSearches.apply))
     extensions.injectOptimizerRule(_ => Guarded("column pruning for SEARCH_JOIN", PruneJoinColumns.apply))
     extensions.injectPreCBORule(_ =>
       Guarded(StatementVersions.Feature, PinVersions.apply, PinVersions.isNeededBy)
     )
+    extensions.injectPreCBORule(_ => Guarded("references to blobs", DeferBlobs.apply))
 
     extensions.injectPlannerStrategy(_ => GatherStrategy)
+    extensions.injectPlannerStrategy(_ => FetchBlobsExec.Strategy)
     extensions.injectPlannerStrategy(_ => SearchJoinStrategy)
   }
 
@@ -78,9 +83,7 @@ class CatalystBridge extends Bridge {
   override def otherTables(options: JMap[String, String]) = OtherTables(SparkSession.active, options)
 
   override def fillsOmittedColumns(): Boolean =
-    Guard(OmittedColumns.Feature)(false) {
-      Seq("3.", "4.0.").exists(SPARK_VERSION.startsWith) && isAttached(SparkSession.active)
-    }
+    Guard(OmittedColumns.Feature)(false)(isAttached(SparkSession.active))
 
   override def locations(affinities: Array[Long]): Array[Array[String]] =
     Guard("task placement")(affinities.map(_ => Array.empty[String]))(Jobs.locations(affinities))
@@ -94,7 +97,7 @@ class CatalystBridge extends Bridge {
     val zone = DateTimeUtils.getZoneId(SparkSession.active.conf.get("spark.sql.session.timeZone"))
     DateTimeUtils.stringToTimestamp(UTF8String.fromString(text), zone).getOrElse {
       throw new IllegalArgumentException(
-        s"timestampAsOf must be a time such as '2026-01-31 12:00:00', not '$text'"
+        s"a timestamp must be a time such as '2026-01-31 12:00:00', not '$text'"
       )
     }
   }

@@ -19,6 +19,7 @@ use crate::base::metrics::Metrics;
 use crate::base::options::Options;
 use crate::base::runtime::runtime;
 use crate::catalog::client::{CACHE_BYTES, Client};
+use crate::catalog::clones::require_no_clones;
 use crate::catalog::declare::{self, Declared, RESERVED_MARKER, claim_file, is_taken, taken};
 use crate::catalog::names::{Object, no_table};
 use crate::catalog::options::Properties;
@@ -244,6 +245,8 @@ impl Catalog for Dir {
             check_purge(table).await?;
         }
         if directory.root_folder(&id).is_some_and(|own| own == folder) {
+            // The next table of this name would move the files.
+            require_no_clones(table).await?;
             directory.set_dropped(&folder, true).await?;
         }
         self.unlist(name).await?;

@@ -169,7 +169,7 @@ impl Collector for Ranked {
 
     fn is_gathered(&self, program: &Program) -> bool {
         let is_known = |output: &Output| match output {
-            Output::Stored(_) => true,
+            Output::Stored(_) | Output::Blob(_) => true,
             Output::Measure(own) => *own == self.measure,
             Output::Predicate(_) | Output::Explanation(..) => false,
         };

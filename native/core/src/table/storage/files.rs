@@ -1,6 +1,10 @@
 //! Whole folders, and the small files by which writers agree.
 
+use std::fs::File;
+use std::time::SystemTime;
+
 use futures::{StreamExt, TryStreamExt, stream};
+use lance_io::local::to_local_path;
 use lance_io::object_store::ObjectStore;
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, PutMode};
@@ -35,6 +39,14 @@ pub async fn copy(store: &ObjectStore, files: &[String], from: &Path, to: &Path)
         }
     };
     stream::iter(files.to_vec()).map(one).buffer_unordered(store.io_parallelism()).try_collect().await
+}
+
+/// For files that a commit is about to name. VACUUM spares those while they are young, and a hard link is as old as its file.
+pub async fn copy_as_new(store: &ObjectStore, files: &[String], from: &Path, to: &Path) -> Result<()> {
+    for file in files.iter().filter(|_| store.is_local()) {
+        File::open(to_local_path(&inside(from, file)?))?.set_modified(SystemTime::now())?;
+    }
+    copy(store, files, from, to).await
 }
 
 /// Nothing is deleted before all is copied. The file `marker` is the first to come and the last to go.

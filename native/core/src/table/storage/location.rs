@@ -166,11 +166,17 @@ pub fn same(one: &str, other: &str) -> bool {
     relative(one, other).is_some_and(|path| path.is_empty())
 }
 
-/// A location as a user would type it, without a password and a query, which may be secrets.
-pub fn printable(uri: &str) -> String {
+/// Without a password and a query, which may be secrets.
+pub fn without_secrets(uri: &str) -> String {
     let Ok(mut url) = Url::parse(uri) else { return uri.to_string() };
     let _ = url.set_password(None);
     url.set_query(None);
+    url.to_string()
+}
+
+/// A location as a user would type it, without secrets.
+pub fn printable(uri: &str) -> String {
+    let Ok(url) = Url::parse(&without_secrets(uri)) else { return uri.to_string() };
     match place(url.as_str()) {
         Some((store, path)) if url.path().contains('%') => format!("{store}/{path}"),
         _ => url.to_string(),

@@ -34,7 +34,9 @@ final class Lineage(root: LogicalPlan) {
     lazy val position = plan.output.indexWhere(_.exprId == attribute.exprId)
     def alongside(other: LogicalPlan) = inside(other, other.output(position), below)
     plan match {
-      case LancetRelation(relation, table) => Seq(Some(Stored(table, relation.output(position), below)))
+      case LancetRelation.Rows(table) =>
+        val isOfCommit = table.info.getChanges && position >= table.schema.length - 3
+        Seq(Some(Stored(table, plan.output(position), below)).filterNot(_ => isOfCommit))
       case join: SearchJoin =>
         Seq(join.columns.lift(position).map(Stored(join.table, _, below)))
       case union: Union => union.children.flatMap(alongside)

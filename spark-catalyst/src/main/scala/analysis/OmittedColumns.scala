@@ -5,13 +5,14 @@ import io.lancet.spark.Lenient
 import org.apache.spark.sql.catalyst.analysis.NamedRelation
 import org.apache.spark.sql.catalyst.expressions.{Alias, Literal}
 import org.apache.spark.sql.catalyst.plans.logical._
+import org.apache.spark.sql.catalyst.util.ResolveDefaultColumns
 import org.apache.spark.sql.connector.catalog.TableCapability
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation
 import org.apache.spark.sql.internal.SQLConf
 
 import compat.Internals
 
-/** Gives NULL to the nullable columns that a write by name omits, as Spark 4.1 does. See [[Lenient]]. */
+/** Gives their defaults or NULL to the columns that a write by name omits. See [[Lenient]]. */
 object OmittedColumns {
   val Feature: String = "NULL for omitted columns"
 
@@ -33,12 +34,16 @@ object OmittedColumns {
   /** A column that the table lacks may be a misspelt one, and Spark's error says that best. */
   private def filled(query: LogicalPlan, table: LogicalPlan): LogicalPlan = {
     def has(plan: LogicalPlan, name: String) = plan.output.exists(own => SQLConf.get.resolver(own.name, name))
-    val omitted = table.output.filter(column => column.nullable && !has(query, column.name))
+    val omitted = table.output.filterNot(column => has(query, column.name)).flatMap { column =>
+      val default = Some(column.metadata).filter(_.contains("CURRENT_DEFAULT")).map { metadata =>
+        ResolveDefaultColumns
+          .analyze(column.name, column.dataType, metadata.getString("CURRENT_DEFAULT"), "INSERT")
+      }
+      default
+        .orElse(Some(Literal(null, column.dataType)).filter(_ => column.nullable))
+        .map(Alias(_, column.name)())
+    }
     if (omitted.isEmpty || !query.output.forall(column => has(table, column.name))) query
-    else
-      Project(
-        query.output ++ omitted.map(column => Alias(Literal(null, column.dataType), column.name)()),
-        query
-      )
+    else Project(query.output ++ omitted, query)
   }
 }

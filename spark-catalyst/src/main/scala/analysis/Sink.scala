@@ -9,7 +9,7 @@ import io.lancet.spark.scan.LancetScanBuilder
 import org.apache.spark.sql.catalyst.expressions._
 import org.apache.spark.sql.catalyst.plans.logical._
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2Relation
-import org.apache.spark.sql.types.{BooleanType, FloatType}
+import org.apache.spark.sql.types.{BinaryType, BooleanType, FloatType}
 import org.apache.spark.sql.util.CaseInsensitiveStringMap
 
 import compat.Internals
@@ -121,7 +121,11 @@ object Sink {
   def hide(relation: DataSourceV2Relation, column: HiddenColumn.Builder): Sunk = {
     val name = LancetScanBuilder.HIDDEN + relation.options.size
     val other = if (column.hasExplanation) CatalogFunction.resultOf("lance_explain") else FloatType
-    val attribute = AttributeReference(name, if (column.hasPredicate) BooleanType else other)()
+    val attribute =
+      AttributeReference(
+        name,
+        if (column.hasPredicate) BooleanType else if (column.hasBlob) BinaryType else other
+      )()
     val options = new JHashMap[String, String](relation.options.asCaseSensitiveMap)
     options.put(name, Base64.getEncoder.encodeToString(column.build.toByteArray))
     val widened = Internals.copy(relation) {

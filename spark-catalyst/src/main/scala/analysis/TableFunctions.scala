@@ -109,7 +109,7 @@ object TableFunctions {
       }
   }
 
-  private def nameOf(session: SparkSession, table: String): Option[Name] =
+  def nameOf(session: SparkSession, table: String): Option[Name] =
     if (table.contains("/") && !table.endsWith("`")) Some(LancetDataSource.nameOf(table))
     else
       TableNames

@@ -11,12 +11,16 @@ import compat.Internals
 
 object TableNames {
 
-  /** The Lancet catalog that a table's name leads to, and the name within it. */
-  def resolve(session: SparkSession, parts: Seq[String]): Option[(LancetCatalog, Seq[String])] = {
+  /** The catalog that a table's name leads to, and the name within it. */
+  def split(session: SparkSession, parts: Seq[String]): (CatalogPlugin, Seq[String]) = {
     val catalogs = new Internals.Catalogs(session)
-    val (catalog, name) =
-      if (parts.length == 1) (catalogs.current, catalogs.namespace.toSeq ++ parts)
-      else catalogs.named(parts.head).fold((catalogs.current, parts))((_, parts.tail))
+    if (parts.length == 1) (catalogs.current, catalogs.namespace.toSeq ++ parts)
+    else catalogs.named(parts.head).fold((catalogs.current, parts))((_, parts.tail))
+  }
+
+  /** The same, if the table is Lancet's. */
+  def resolve(session: SparkSession, parts: Seq[String]): Option[(LancetCatalog, Seq[String])] = {
+    val (catalog, name) = split(session, parts)
     lancet(catalog)
       .filter(ours => !session.sessionState.catalog.isTempView(parts) && ours.holds(name.toArray))
       .map((_, name))

@@ -11,7 +11,7 @@ import org.apache.spark.sql.{AnalysisException, SparkSession, SparkSessionExtens
 import org.apache.spark.sql.catalyst.catalog.CatalogTable
 import org.apache.spark.sql.catalyst.expressions.Expression
 import org.apache.spark.sql.catalyst.parser.{ParseException, ParserInterface}
-import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
+import org.apache.spark.sql.catalyst.plans.logical.{LogicalPlan, ReplaceTableAsSelect}
 import org.apache.spark.sql.catalyst.trees.Origin
 import org.apache.spark.sql.connector.catalog.{CatalogExtension, CatalogPlugin, Table}
 import org.apache.spark.sql.execution.{CacheManager, CachedData}
@@ -19,6 +19,7 @@ import org.apache.spark.sql.internal.SQLConf
 
 /** All the reflection, for what is private or has a different signature in each version of Spark. */
 object Internals {
+  private type ParserBuilder = (SparkSession, ParserInterface) => ParserInterface
 
   /** A copy of a node with some of its constructor's arguments replaced. */
   def copy[T <: LogicalPlan](node: T)(replace: PartialFunction[Any, AnyRef]): T =
@@ -28,11 +29,25 @@ object Internals {
       )
       .asInstanceOf[T]
 
-  /** DELETE, UPDATE and MERGE wrap their table in a private class. */
-  def unwrapped(table: Table): Any = table match {
-    case operation: Product if operation.productPrefix == "RowLevelOperationTable" =>
-      operation.productElement(0)
-    case _ => table
+  /** DELETE, UPDATE and MERGE wrap their table and their operation in a private class. */
+  def unwrapped(table: Table): Seq[Any] = table match {
+    case both: Product if both.productPrefix == "RowLevelOperationTable" => both.productIterator.toList
+    case _ => Seq(table)
+  }
+
+  /** The type of `tableSpec` differs. */
+  def properties(replace: ReplaceTableAsSelect): Map[String, String] =
+    replace.productElement(3).asInstanceOf[{ def properties: Map[String, String] }].properties
+
+  /** Spark folds its list of parsers, and the last one sees a statement first. This one stays last. */
+  def injectOutermostParser(extensions: SparkSessionExtensions, ours: ParserBuilder): Unit = {
+    val builders =
+      fields(extensions).find(_.getName == "parserBuilders").getOrElse(throw new NoSuchFieldError)
+    val all = new mutable.ArrayBuffer[ParserBuilder] {
+      override def foldLeft[T](first: T)(wrap: (T, ParserBuilder) => T): T =
+        wrap(toList.foldLeft(first)(wrap), ours)
+    }
+    builders.set(extensions, all ++= builders.get(extensions).asInstanceOf[mutable.Buffer[ParserBuilder]])
   }
 
   /** Spark 3.4 lacks the class of a named argument. */

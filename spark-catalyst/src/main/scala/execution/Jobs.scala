@@ -4,15 +4,12 @@ package execution
 import scala.util.hashing.MurmurHash3
 
 import io.lancet.proto.Tasks
-import io.lancet.spark.{Engine, Types}
+import io.lancet.spark.Engine
 import io.lancet.spark.write.RowFeed
 import org.apache.spark.{Partition, SparkContext, SparkEnv, TaskContext}
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.SparkSession
 import org.apache.spark.sql.catalyst.InternalRow
-import org.apache.spark.sql.catalyst.expressions.{Alias, Cast, EvalMode}
-import org.apache.spark.sql.catalyst.plans.logical.Project
-import org.apache.spark.sql.functions.{col, shiftright}
 import org.apache.spark.sql.types.StructType
 
 /** Runs the tasks of a native call as a Spark job. */
@@ -50,23 +47,7 @@ object Jobs {
       source: Tasks.Source,
       request: Array[Byte]
   ): Array[Array[Byte]] = {
-    val fields = Types.toSpark(source.getColumnsList)
-    val columns = fields.map(field => col(Types.quoted(java.util.Arrays.asList(field.name))))
-    val address = col("_rowaddr").cast("long")
-    val rows = session
-      .table(Types.quoted(source.getViewList))
-      .where(address.isNotNull)
-      .repartition(shiftright(address, 32))
-      .sortWithinPartitions(address)
-      .select(address +: columns: _*)
-      .queryExecution
-      .analyzed
-    // As in INSERT, a value that does not fit is an error.
-    val zone = Some(session.sessionState.conf.sessionLocalTimeZone)
-    val values = rows.output.tail.zip(fields).map { case (value, field) =>
-      Alias(Cast(value, field.dataType, zone, EvalMode.ANSI), field.name)()
-    }
-    val typed = session.sessionState.executePlan(Project(rows.output.head +: values, rows))
+    val typed = session.sessionState.executePlan(SourceRows.addressed(session, source))
     session.sparkContext.runJob(typed.toRdd, new Feed(request, typed.analyzed.schema))
   }
 

@@ -3,15 +3,19 @@ package execution
 
 import java.util.{Arrays, List => JList}
 
-import io.lancet.proto.{Predicate, Request, RunStatement}
-import io.lancet.spark.{Engine, Types}
+import io.lancet.proto.{Predicate, Request, Rows, RunStatement, Statement}
+import io.lancet.spark.{Bridge, Engine, PendingTable, Types}
 import io.lancet.spark.scan.{LancetScan, Predicates}
 import org.apache.spark.sql.{Row, SparkSession}
 import org.apache.spark.sql.catalyst.CatalystTypeConverters
 import org.apache.spark.sql.catalyst.expressions.Attribute
 import org.apache.spark.sql.catalyst.plans.logical.{LocalRelation, LogicalPlan, Project}
+import org.apache.spark.sql.connector.catalog.{Identifier, StagingTableCatalog}
+import org.apache.spark.sql.connector.expressions.Transform
 import org.apache.spark.sql.execution.command.LeafRunnableCommand
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
+import org.apache.spark.sql.functions.expr
+import org.apache.spark.sql.types.StructType
 import org.slf4j.LoggerFactory
 
 import analysis.TableNames
@@ -22,10 +26,11 @@ final case class LancetCommand(
     text: String,
     catalog: String,
     table: Seq[String],
-    view: Option[String],
-    condition: Option[String],
     override val output: Seq[Attribute]
+)(
+    @transient statement: Statement
 ) extends LeafRunnableCommand {
+  override protected def otherCopyArgs: Seq[AnyRef] = Seq(statement)
 
   /** Spark resolves and folds a condition as it would for a query, and the scan then has its messages. */
   private def filters(session: SparkSession, text: String): JList[Predicate] = {
@@ -40,13 +45,40 @@ final case class LancetCommand(
     pushed(session.sessionState.optimizer.execute(query.queryExecution.analyzed))
   }
 
+  private def micros(session: SparkSession, text: String): Long = {
+    val time =
+      session.range(1).select(expr(text).cast("timestamp")).queryExecution.executedPlan.executeCollect().head
+    if (time.isNullAt(0)) throw Internals.analysisError(s"$text is not a time such as '2026-01-31 12:00:00'")
+    time.getLong(0)
+  }
+
+  private def target(session: SparkSession): PendingTable =
+    TableNames.split(session, Seq.tabulate(statement.getTargetCount)(statement.getTarget)) match {
+      case (own: StagingTableCatalog, name) if TableNames.lancet(own).nonEmpty =>
+        val properties =
+          Map("provider" -> "lance") ++ Some("location" -> statement.getLocation).filter(_._2.nonEmpty)
+        val (id, terms) = (Identifier.of(name.init.toArray, name.last), Array.empty[Transform])
+        own
+          .stageCreateOrReplace(id, new StructType, terms, Bridge.get.toJava(properties))
+          .asInstanceOf[PendingTable]
+      case (other, _) =>
+        throw Internals.analysisError(
+          s"A clone of a Lance table needs a Lancet catalog, and ${other.name} is none"
+        )
+    }
+
   override def run(session: SparkSession): Seq[Row] = {
     val name =
       new Internals.Catalogs(session).named(catalog).flatMap(TableNames.lancet).get.nameOf(table.toArray)
     val request = RunStatement.newBuilder.setText(text).setTable(name).setSettings(Engine.settings())
-    view.foreach(name => request.addAllViewFields(Types.toFields(session.table(name).schema)))
-    condition.foreach(text => request.addAllCondition(filters(session, text)))
-    val result = Engine.call(Request.newBuilder.setRunStatement(request)).getRows
+    if (statement.hasSource)
+      request.addAllSourceFields(Types.toFields(SourceRows.plan(session, statement.getSource).schema))
+    if (statement.hasCondition) request.addAllCondition(filters(session, statement.getCondition))
+    if (statement.hasTimestamp) request.setTimestampMicros(micros(session, statement.getTimestamp))
+    def call(request: RunStatement.Builder) = Engine.call(Request.newBuilder.setRunStatement(request)).getRows
+    val result =
+      if (statement.getTargetCount == 0) call(request)
+      else target(session).madeBy[Rows](own => call(request.setTarget(own)))
     SparkCache.follow(result.getTable)
     result.getWarningsList.forEach(warning => LoggerFactory.getLogger(getClass).warn(warning))
     Seq.tabulate(result.getRowsCount) { row =>

@@ -30,7 +30,11 @@ final class SessionTables(session: SparkSession) extends LancetCatalog {
 
   private def location(name: Seq[String]): Option[String] =
     try {
-      val entry = Some(name).collect { case Seq(database, table) => TableIdentifier(table, Some(database)) }
+      val entry = Some(name).collect {
+        case Seq(database, table, branch @ _*)
+            if branch.length < 2 && branch.forall(_.matches("(?i)branch_.*")) =>
+          TableIdentifier(table, Some(database))
+      }
       entry.map(entries.getTableRawMetadata).filter(isLance).flatMap(_.storage.locationUri).map(textOf)
     } catch { case _: NoSuchTableException | _: NoSuchNamespaceException => None }
 
@@ -87,6 +91,8 @@ final class SessionTables(session: SparkSession) extends LancetCatalog {
     }
 
   override def drop(table: Identifier, purge: Boolean): Boolean = {
+    if (table.namespace.length > 1)
+      throw new IllegalArgumentException("Drop a branch with ALTER TABLE ... DROP BRANCH")
     // A purge that is refused must leave the entry.
     if (purge) super.drop(table, purge)
     settle(table)

@@ -56,7 +56,7 @@ object SparkCache {
     if (versions.nonEmpty) {
       val tables = plan.collectWithSubqueries {
         case write: V2WriteCommand => LancetRelation.unapply(write.table).map(_._2)
-        case LancetRelation(_, table) => Some(table)
+        case LancetRelation.Rows(table) => Some(table)
         case join: SearchJoin => Some(join.table)
       }
       tables.flatten.distinct.foreach(table => follow(table.reference))

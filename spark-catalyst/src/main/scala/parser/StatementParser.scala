@@ -15,7 +15,7 @@ import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.internal.VariableSubstitution
 import org.apache.spark.sql.types.{DataType, StructType}
 
-import analysis.{Parameters, TableNames}
+import analysis.{Parameters, TableChanges, TableNames}
 import compat.{Guard, Internals}
 import execution.LancetCommand
 
@@ -25,8 +25,10 @@ import execution.LancetCommand
  * `next` is a plain field, because Iceberg finds its own parser by walking such fields.
  */
 abstract class StatementParser(session: SparkSession, next: ParserInterface) extends ParserBase {
+  private lazy val tableChanges: Unit = Guard(TableChanges.Name)(())(TableChanges.register(session))
+
   protected def parse(text: String)(otherwise: => LogicalPlan): LogicalPlan =
-    if (!StatementParser.mayBeOurs(text)) otherwise
+    if (!StatementParser.mayBeOurs(prepared(text))) otherwise
     else
       Try(StatementParser.guard.orRefuse(StatementParser.ours(session, text))) match {
         case Success(command) => command.getOrElse(otherwise)
@@ -37,10 +39,15 @@ abstract class StatementParser(session: SparkSession, next: ParserInterface) ext
           catch { case _: ParseException => throw fault }
       }
 
+  private def prepared(text: String): String = {
+    tableChanges
+    text
+  }
+
   override def parsePlan(text: String): LogicalPlan = parse(text) {
     Parameters.keep(text, next.parsePlan(text))(name => Try(next.parseExpression(s":$name")).toOption)
   }
-  override def parseQuery(text: String): LogicalPlan = next.parseQuery(text)
+  override def parseQuery(text: String): LogicalPlan = next.parseQuery(prepared(text))
   override def parseExpression(text: String): Expression = next.parseExpression(text)
   override def parseTableIdentifier(text: String): TableIdentifier = next.parseTableIdentifier(text)
   override def parseFunctionIdentifier(text: String): FunctionIdentifier = next.parseFunctionIdentifier(text)
@@ -51,7 +58,7 @@ abstract class StatementParser(session: SparkSession, next: ParserInterface) ext
 
 object StatementParser {
   private val Opening =
-    """(?is)(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:LANCET|OPTIMIZE|VACUUM|(?:ALTER|SHOW|CREATE|DROP|TRUNCATE)\b.*?\b(?:IND(?:EX|EXES|ICES)|TAGS?|BRANCH(?:ES)?|COLUMNS?|UNENFORCED|PARTITIONS?))\b""".r
+    """(?is)(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:LANCET|OPTIMIZE|VACUUM|RESTORE|(?:ALTER|SHOW|CREATE|REPLACE|DROP|TRUNCATE|DESC|DESCRIBE|CALL)\b.*?\b(?:IND(?:EX|EXES|ICES)|TAGS?|BRANCH(?:ES)?|COLUMNS?|UNENFORCED|PARTITIONS?|HISTORY|DETAIL|CLONE|FAST_FORWARD))\b""".r
 
   /** Keeps ordinary SQL away from the native library. */
   private def mayBeOurs(text: String): Boolean = Opening.pattern.matcher(text).lookingAt()
@@ -104,14 +111,7 @@ object StatementParser {
       }
       val output =
         Types.toSpark(statement.getOutputList).map(field => AttributeReference(field.name, field.dataType)())
-      LancetCommand(
-        text,
-        catalog.name,
-        name,
-        Option(Types.quoted(statement.getViewList)).filter(_.nonEmpty),
-        Option(statement.getCondition).filter(_.nonEmpty),
-        output
-      )
+      LancetCommand(text, catalog.name, name, output)(statement)
     }
   }
 }

@@ -43,6 +43,7 @@ public final class Engine {
           Request.KindCase.READ_SCAN,
           Request.KindCase.EXPAND_SEARCH,
           Request.KindCase.PLAN_JOIN,
+          Request.KindCase.PLAN_CHANGES,
           Request.KindCase.MATCH_ROW,
           Request.KindCase.ANALYSE_ROW,
           Request.KindCase.RUN_STATEMENT);

@@ -14,9 +14,11 @@ import io.lancet.proto.Reply;
 import io.lancet.proto.Request;
 import io.lancet.proto.StageTable;
 import java.util.Arrays;
+import java.util.EnumSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Set;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.apache.spark.sql.SparkSession;
@@ -33,6 +35,7 @@ import org.apache.spark.sql.connector.catalog.StagedTable;
 import org.apache.spark.sql.connector.catalog.StagingTableCatalog;
 import org.apache.spark.sql.connector.catalog.SupportsNamespaces;
 import org.apache.spark.sql.connector.catalog.Table;
+import org.apache.spark.sql.connector.catalog.TableCatalogCapability;
 import org.apache.spark.sql.connector.catalog.TableChange;
 import org.apache.spark.sql.connector.catalog.functions.UnboundFunction;
 import org.apache.spark.sql.connector.expressions.Transform;
@@ -58,6 +61,11 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
   @Override
   public String name() {
     return catalog.getName();
+  }
+
+  @Override
+  public Set<TableCatalogCapability> capabilities() {
+    return EnumSet.of(TableCatalogCapability.SUPPORT_COLUMN_DEFAULT_VALUE);
   }
 
   /** Spark keeps a catalog for good, so the session's settings are read for each name. */
@@ -234,9 +242,10 @@ public class LancetCatalog implements StagingTableCatalog, SupportsNamespaces, F
 
   @Override
   public Table alterTable(Identifier table, TableChange... changes) throws NoSuchTableException {
-    AlterTable.Builder alter =
-        AlterTable.newBuilder().setTable(load(table, LoadTable.newBuilder()).reference());
-    Arrays.stream(changes).map(Alterations::of).forEach(alter::addAlterations);
+    LancetTable loaded = load(table, LoadTable.newBuilder());
+    AlterTable.Builder alter = AlterTable.newBuilder().setTable(loaded.reference());
+    Arrays.stream(changes)
+        .forEach(own -> alter.addAlterations(Alterations.of(own, loaded.schema())));
     return LancetTable.loaded(
         nameOf(table), onTable(table, Request.newBuilder().setAlterTable(alter)).getTable());
   }

@@ -41,6 +41,7 @@ public class LancetDataSource
   public static final String NAMES = "(?i)lancet?|io\\.lancet\\..*";
 
   private static final String SAVE_MODE = "lancet.save_mode";
+  private static final String PART = "OVERWRITE_PART";
   private static final String DEFAULT_CATALOG = "lance";
 
   /** Set when Spark asks for the schema, which it does for a read and not for a write. */
@@ -73,7 +74,9 @@ public class LancetDataSource
   @Override
   public Table getTable(StructType schema, Transform[] partitions, Map<String, String> properties) {
     CaseInsensitiveStringMap options = new CaseInsensitiveStringMap(properties);
-    if (options.containsKey(SAVE_MODE)) {
+    if (PART.equals(options.get(SAVE_MODE))) {
+      return LancetTable.load(nameOf(options));
+    } else if (options.containsKey(SAVE_MODE)) {
       return new PendingTable(
           nameOf(options),
           StageTable.Mode.valueOf(options.get(SAVE_MODE)),
@@ -95,12 +98,16 @@ public class LancetDataSource
     if (mode != SaveMode.Ignore || !exists(nameOf(options))) {
       String staging =
           mode == SaveMode.Append ? "APPEND" : mode == SaveMode.Overwrite ? "OVERWRITE" : "CREATE";
+      boolean isPart =
+          mode == SaveMode.Overwrite
+              && options.containsKey("replaceWhere")
+              && exists(nameOf(options));
       try {
         rows.write()
             .format(LancetDataSource.class.getName())
             .options(options)
-            .option(SAVE_MODE, staging)
-            .mode(SaveMode.Append)
+            .option(SAVE_MODE, isPart ? PART : staging)
+            .mode(isPart ? mode : SaveMode.Append)
             .save();
       } catch (Exception e) {
         if (mode != SaveMode.Ignore || !isLostRace(e)) {
@@ -196,7 +203,10 @@ public class LancetDataSource
     @Override
     public Set<TableCapability> capabilities() {
       return EnumSet.of(
-          TableCapability.BATCH_READ, TableCapability.STREAMING_WRITE, TableCapability.TRUNCATE);
+          TableCapability.BATCH_READ,
+          TableCapability.MICRO_BATCH_READ,
+          TableCapability.STREAMING_WRITE,
+          TableCapability.TRUNCATE);
     }
 
     @Override

@@ -2,7 +2,6 @@ package io.lancet.spark;
 
 import io.lancet.proto.CallFunction;
 import io.lancet.proto.Field;
-import io.lancet.proto.FinishWrite;
 import io.lancet.proto.LoadTable;
 import io.lancet.proto.Name;
 import io.lancet.proto.PlanWrite;
@@ -56,6 +55,18 @@ public final class LancetTable
         SupportsRowLevelOperations,
         TruncatableTable,
         Lenient {
+  /** The read options that choose a version, or other rows than the table's. */
+  private static final List<String> CHOICES =
+      Arrays.asList(
+          "version",
+          "versionAsOf",
+          "timestampAsOf",
+          "branch",
+          "readChangeFeed",
+          "readChangeData",
+          "endingVersion",
+          "endingTimestamp");
+
   private final Name name;
   private final TableInfo info;
   private final StructType schema;
@@ -85,7 +96,8 @@ public final class LancetTable
 
   static LancetTable load(Name name) {
     LoadTable.Builder load = LoadTable.newBuilder().setName(name);
-    String time = new CaseInsensitiveStringMap(name.getOptionsMap()).get("timestampAsOf");
+    CaseInsensitiveStringMap options = new CaseInsensitiveStringMap(name.getOptionsMap());
+    String time = options.getOrDefault("timestampAsOf", options.get("endingTimestamp"));
     if (time != null) {
       load.setTimestampMicros(Bridge.get().timestampMicros(time));
     }
@@ -100,7 +112,7 @@ public final class LancetTable
   /** This table, or the version of it that read options ask for. */
   public LancetTable at(CaseInsensitiveStringMap options) {
     CaseInsensitiveStringMap applied = new CaseInsensitiveStringMap(name.getOptionsMap());
-    if (Stream.of("version", "versionAsOf", "timestampAsOf", "branch")
+    if (CHOICES.stream()
         .allMatch(key -> !options.containsKey(key) || options.get(key).equals(applied.get(key)))) {
       return this;
     }
@@ -110,6 +122,19 @@ public final class LancetTable
           "The table's name and its read options ask for different versions; give only one");
     }
     return asked;
+  }
+
+  /** The branch that a write's options name, with the columns that they let these rows add. */
+  public LancetTable writtenWith(Map<String, String> options, StructType rows, boolean byName) {
+    PlanWrite.Builder write =
+        PlanWrite.newBuilder().setTarget(target(options)).addAllFields(Types.toFields(rows));
+    Request.Builder request = Request.newBuilder().setMergeSchema(write.setByPosition(!byName));
+    return new LancetTable(name, Engine.call(request).getTable(), lenient);
+  }
+
+  /** As it was loaded. */
+  public TableInfo info() {
+    return info;
   }
 
   /** The version that was loaded. */
@@ -177,6 +202,7 @@ public final class LancetTable
     Set<TableCapability> capabilities =
         EnumSet.of(
             TableCapability.BATCH_READ,
+            TableCapability.MICRO_BATCH_READ,
             TableCapability.BATCH_WRITE,
             TableCapability.STREAMING_WRITE,
             TableCapability.TRUNCATE,
@@ -200,7 +226,7 @@ public final class LancetTable
     TableRef version =
         new LancetTable(name, info.toBuilder().setTable(table.reference()).build())
             .resolve(options);
-    return new LancetScanBuilder(name(), version, schema, options).servedBy(name);
+    return new LancetScanBuilder(name(), version, schema, options).of(name, info.getChanges());
   }
 
   @Override
@@ -221,11 +247,13 @@ public final class LancetTable
   /** Deletes every row, which keeps the definitions of the indexes. */
   @Override
   public boolean truncateTable() {
-    PlanWrite.Builder request = PlanWrite.newBuilder().setTarget(target(Collections.emptyMap()));
+    Map<String, String> options = Collections.singletonMap(RowChanges.COMMAND, "TRUNCATE");
+    PlanWrite.Builder request =
+        PlanWrite.newBuilder()
+            .setTarget(target(options))
+            .addReplaceWhere(Predicates.constant(true));
     WritePlan plan = Engine.call(Request.newBuilder().setPlanWrite(request)).getWritePlan();
-    FinishWrite.Builder finish =
-        FinishWrite.newBuilder().setPlan(plan).addReplaceWhere(Predicates.constant(true));
-    new LancetWrite(finish.build(), null).commit(new WriterCommitMessage[0]);
+    new LancetWrite(plan, null).commit(new WriterCommitMessage[0]);
     return true;
   }
 
@@ -236,6 +264,7 @@ public final class LancetTable
         table.getPlace(),
         info.getFieldsList(),
         lenient,
+        info.getChanges(),
         table.getHistorical() ? Arrays.asList(table.getVersion(), table.getWrittenAt()) : null);
   }
 

@@ -1,6 +1,5 @@
 package io.lancet.spark;
 
-import io.lancet.proto.FinishWrite;
 import io.lancet.proto.Name;
 import io.lancet.proto.Request;
 import io.lancet.proto.StageTable;
@@ -10,6 +9,7 @@ import io.lancet.spark.write.LancetWrite;
 import java.util.EnumSet;
 import java.util.Map;
 import java.util.Set;
+import java.util.function.Function;
 import org.apache.spark.sql.connector.catalog.StagedTable;
 import org.apache.spark.sql.connector.catalog.SupportsWrite;
 import org.apache.spark.sql.connector.catalog.TableCapability;
@@ -76,6 +76,13 @@ public final class PendingTable implements StagedTable, SupportsWrite, Lenient {
     return this;
   }
 
+  /** For a statement that makes the table itself, under the name that it is given. */
+  public <T> T madeBy(Function<Name, T> statement) {
+    T outcome = statement.apply(stage.getName());
+    afterCommit.run();
+    return outcome;
+  }
+
   private WritePlan plan() {
     if (plan == null) {
       plan = Engine.call(Request.newBuilder().setStageTable(stage)).getWritePlan();
@@ -84,7 +91,7 @@ public final class PendingTable implements StagedTable, SupportsWrite, Lenient {
   }
 
   private LancetWrite write() {
-    return new LancetWrite(FinishWrite.newBuilder().setPlan(plan()).build(), null);
+    return new LancetWrite(plan(), null);
   }
 
   @Override

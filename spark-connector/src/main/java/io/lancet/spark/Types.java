@@ -10,6 +10,8 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
+import org.apache.spark.sql.catalyst.util.ArrayBasedMapData;
+import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.catalyst.util.GenericArrayData;
 import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.ArrayType;
@@ -191,6 +193,12 @@ public final class Types {
       case BINARY:
         return UTF8String.fromBytes(value.getBinary().toByteArray());
       case LIST:
+        if (type instanceof MapType) {
+          DataType texts = DataTypes.createArrayType(DataTypes.StringType);
+          return new ArrayBasedMapData(
+              (ArrayData) toCatalyst(value.getList().getValues(0), texts),
+              (ArrayData) toCatalyst(value.getList().getValues(1), texts));
+        }
         DataType element = ((ArrayType) type).elementType();
         return new GenericArrayData(
             value.getList().getValuesList().stream()

@@ -1,5 +1,6 @@
 package io.lancet.spark.scan;
 
+import io.lancet.proto.ChangeRange;
 import io.lancet.proto.Metrics;
 import io.lancet.proto.ReadScan;
 import io.lancet.proto.Reply;
@@ -35,6 +36,7 @@ import org.apache.spark.sql.connector.read.SupportsRuntimeV2Filtering;
 import org.apache.spark.sql.connector.read.partitioning.KeyGroupedPartitioning;
 import org.apache.spark.sql.connector.read.partitioning.Partitioning;
 import org.apache.spark.sql.connector.read.partitioning.UnknownPartitioning;
+import org.apache.spark.sql.connector.read.streaming.MicroBatchStream;
 import org.apache.spark.sql.types.StructType;
 import org.apache.spark.sql.vectorized.ColumnarBatch;
 import org.slf4j.Logger;
@@ -82,6 +84,12 @@ public final class LancetScan
   @Override
   public Batch toBatch() {
     return this;
+  }
+
+  @Override
+  public MicroBatchStream toMicroBatchStream(String checkpoint) {
+    readers.prepare(ReadScan.newBuilder().setSpec(spec).build());
+    return new TableStream(table, spec, readers);
   }
 
   @Override
@@ -137,7 +145,9 @@ public final class LancetScan
   @Override
   public synchronized InputPartition[] planInputPartitions() {
     List<ScanPart> planned = plan.getPartsList();
-    if (plan.getPrunable() && runtimeFilters.hasSpec()) {
+    if (plan.getDeferred()) {
+      return TableStream.parts(ChangeRange.newBuilder().setSpec(spec));
+    } else if (plan.getPrunable() && runtimeFilters.hasSpec()) {
       ScanSpec.Builder narrowed = spec.toBuilder().mergeFrom(runtimeFilters.getSpec());
       narrowed.setTakesPartitionedParts(false);
       planned =

@@ -9,6 +9,7 @@ import io.lancet.proto.Request;
 import io.lancet.proto.ScanSpec;
 import io.lancet.proto.SortKey;
 import io.lancet.proto.TableRef;
+import io.lancet.spark.Bridge;
 import io.lancet.spark.Engine;
 import io.lancet.spark.Types;
 import java.util.ArrayList;
@@ -77,6 +78,9 @@ public final class LancetScanBuilder
           }
         });
     this.predicates = new Predicates(schema, hidden);
+    if (options.containsKey("startingTimestamp")) {
+      spec.setStartingMicros(Bridge.get().timestampMicros(options.get("startingTimestamp")));
+    }
     spec.setTable(version).setSettings(Engine.settings());
     // Grouping costs other queries their parallelism, so Spark 4.1's default is not taken as a yes.
     String grouping = SQLConf.get().getConfString("spark.sql.sources.v2.bucketing.enabled", null);
@@ -88,9 +92,9 @@ public final class LancetScanBuilder
     return Messages.decode(HiddenColumn.parser(), Base64.getDecoder().decode(option));
   }
 
-  /** Lets the server of this name's catalog answer the scan. */
-  public LancetScanBuilder servedBy(Name name) {
-    spec.setName(name);
+  /** Lets the server of this name's catalog answer the scan. One of changes only prunes columns. */
+  public LancetScanBuilder of(Name name, boolean changes) {
+    spec.setName(name).setChanges(changes);
     return this;
   }
 
@@ -104,7 +108,9 @@ public final class LancetScanBuilder
     List<Predicate> left = new ArrayList<>();
     for (Predicate candidate : candidates) {
       io.lancet.proto.Predicate message =
-          options.getBoolean("pushDownFilters", true) ? predicates.translate(candidate) : null;
+          options.getBoolean("pushDownFilters", true) && !spec.getChanges()
+              ? predicates.translate(candidate)
+              : null;
       if (message == null) {
         left.add(candidate);
       } else {
@@ -164,7 +170,7 @@ public final class LancetScanBuilder
     }
     Request.Builder question =
         Request.newBuilder().setCanAggregate(pushing.clone().addAllColumns(Types.toFields(result)));
-    if (!Engine.invoke(question).getValue().getBoolean()) {
+    if (spec.getChanges() || !Engine.invoke(question).getValue().getBoolean()) {
       return false;
     }
     spec.setCount(true)
@@ -176,7 +182,7 @@ public final class LancetScanBuilder
 
   @Override
   public boolean pushLimit(int limit) {
-    if (spec.getCount() || spec.hasLimit() || spec.hasOffset()) {
+    if (spec.getChanges() || spec.getCount() || spec.hasLimit() || spec.hasOffset()) {
       return false;
     }
     spec.setLimit(limit);
@@ -216,7 +222,7 @@ public final class LancetScanBuilder
   /** Only the manifest knows where the nth row is, and only without a filter or an order. */
   @Override
   public boolean isPartiallyPushed() {
-    return spec.getFiltersCount() > 0 || spec.getOrderCount() > 0;
+    return spec.getChanges() || spec.getFiltersCount() > 0 || spec.getOrderCount() > 0;
   }
 
   @Override

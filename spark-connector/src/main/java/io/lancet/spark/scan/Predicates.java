@@ -8,6 +8,7 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
+import java.util.Comparator;
 import java.util.Deque;
 import java.util.HashMap;
 import java.util.List;
@@ -19,6 +20,7 @@ import org.apache.spark.sql.connector.expressions.LiteralValue;
 import org.apache.spark.sql.connector.expressions.NamedReference;
 import org.apache.spark.sql.types.DataType;
 import org.apache.spark.sql.types.DataTypes;
+import org.apache.spark.sql.types.StructField;
 import org.apache.spark.sql.types.StructType;
 
 /** Spark's predicates as messages. One that has no message stays with Spark. */
@@ -178,10 +180,13 @@ public final class Predicates {
   DataType typeOf(NamedReference column) {
     DataType type = schema;
     for (String name : column.fieldNames()) {
-      if (!(type instanceof StructType) || ((StructType) type).getFieldIndex(name).isEmpty()) {
-        return null;
-      }
-      type = ((StructType) type).apply(name).dataType();
+      // Spark leaves the names in an overwrite's condition as they were typed.
+      type =
+          Arrays.stream(type instanceof StructType ? ((StructType) type).fields() : new StructField[0])
+              .filter(field -> field.name().equalsIgnoreCase(name))
+              .max(Comparator.comparing(field -> field.name().equals(name)))
+              .map(StructField::dataType)
+              .orElse(null);
     }
     return type;
   }

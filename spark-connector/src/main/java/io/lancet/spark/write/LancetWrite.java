@@ -4,6 +4,7 @@ import io.lancet.jni.Messages;
 import io.lancet.proto.Epoch;
 import io.lancet.proto.FinishWrite;
 import io.lancet.proto.Request;
+import io.lancet.proto.WritePlan;
 import io.lancet.proto.Written;
 import io.lancet.spark.Bridge;
 import io.lancet.spark.Engine;
@@ -18,25 +19,25 @@ import org.apache.spark.sql.connector.write.streaming.StreamingWrite;
 
 /** The driver's side of any write: batch, streaming or row-level. */
 public final class LancetWrite implements DeltaBatchWrite, StreamingWrite {
-  private final FinishWrite finish;
+  private final WritePlan plan;
   private final String queryId;
   private final Envelope envelope = Bridge.get().envelope();
   private boolean commitTried;
 
   /** Only a stream needs {@code queryId}. */
-  public LancetWrite(FinishWrite finish, String queryId) {
-    this.finish = finish;
+  public LancetWrite(WritePlan plan, String queryId) {
+    this.plan = plan;
     this.queryId = queryId;
   }
 
   @Override
   public DeltaWriterFactory createBatchWriterFactory(PhysicalWriteInfo tasks) {
-    return new RowWriter.Factory(finish.getPlan(), envelope);
+    return new RowWriter.Factory(plan, envelope);
   }
 
   @Override
   public StreamingDataWriterFactory createStreamingWriterFactory(PhysicalWriteInfo tasks) {
-    return new RowWriter.Factory(finish.getPlan(), envelope);
+    return new RowWriter.Factory(plan, envelope);
   }
 
   /** Only the driver commits, and the coordinator would deny a retried task for ever. */
@@ -46,7 +47,7 @@ public final class LancetWrite implements DeltaBatchWrite, StreamingWrite {
   }
 
   private FinishWrite.Builder with(WriterCommitMessage[] results) {
-    FinishWrite.Builder request = finish.toBuilder();
+    FinishWrite.Builder request = FinishWrite.newBuilder().setPlan(plan);
     Arrays.stream(results)
         .filter(Objects::nonNull)
         .forEach(
@@ -57,7 +58,7 @@ public final class LancetWrite implements DeltaBatchWrite, StreamingWrite {
   private void commit(FinishWrite.Builder request) {
     commitTried = true;
     Engine.call(Request.newBuilder().setCommitWrite(request));
-    Bridge.get().versions().follow(finish.getPlan().getTable());
+    Bridge.get().versions().follow(plan.getTable());
   }
 
   @Override
@@ -86,6 +87,6 @@ public final class LancetWrite implements DeltaBatchWrite, StreamingWrite {
 
   @Override
   public String toString() {
-    return "LancetWrite " + finish.getPlan().getMode();
+    return "LancetWrite " + plan.getMode();
   }
 }

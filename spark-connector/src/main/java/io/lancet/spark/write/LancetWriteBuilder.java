@@ -1,6 +1,5 @@
 package io.lancet.spark.write;
 
-import io.lancet.proto.FinishWrite;
 import io.lancet.proto.PlanWrite;
 import io.lancet.proto.Request;
 import io.lancet.proto.WritePlan;
@@ -28,11 +27,13 @@ public final class LancetWriteBuilder
   /** A write option that a rule sets: to lose the race for a new table is no error. */
   public static final String IF_NOT_EXISTS = "lancet.if_not_exists";
 
+  /** A write option that a rule sets: the rows must meet the condition of their overwrite. */
+  public static final String CHECKS_ROWS = "lancet.checks_rows";
+
   private final PlanWrite.Builder plan;
   private final LogicalWriteInfo info;
   private final boolean aligned;
   private final Distribution distribution;
-  private final FinishWrite.Builder finish = FinishWrite.newBuilder();
 
   /** {@code aligned} says that Spark has matched a batch's columns to the table's. */
   public LancetWriteBuilder(
@@ -66,7 +67,7 @@ public final class LancetWriteBuilder
                 + predicate
                 + "; compare columns with constants, or use MERGE");
       }
-      finish.addReplaceWhere(message);
+      plan.addReplaceWhere(message);
     }
     return this;
   }
@@ -105,7 +106,7 @@ public final class LancetWriteBuilder
   }
 
   private LancetWrite planned() {
-    finish.setPlan(Engine.call(Request.newBuilder().setPlanWrite(plan)).getWritePlan());
-    return new LancetWrite(finish.build(), info.queryId());
+    return new LancetWrite(
+        Engine.call(Request.newBuilder().setPlanWrite(plan)).getWritePlan(), info.queryId());
   }
 }

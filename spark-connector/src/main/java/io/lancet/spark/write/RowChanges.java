@@ -6,6 +6,7 @@ import io.lancet.proto.TableRef;
 import io.lancet.proto.WritePlan;
 import io.lancet.spark.LancetTable;
 import io.lancet.spark.scan.LancetScanBuilder;
+import java.util.Arrays;
 import java.util.Collections;
 import org.apache.spark.sql.connector.distributions.Distributions;
 import org.apache.spark.sql.connector.expressions.Expressions;
@@ -18,6 +19,10 @@ import org.apache.spark.sql.util.CaseInsensitiveStringMap;
 
 /** DELETE, UPDATE or MERGE. Its scan and its commit are of one version, so no update is lost. */
 public final class RowChanges implements SupportsDelta {
+  /** The write option that names the statement. */
+  public static final String COMMAND = "lancet.command";
+
+  private final PlanWrite.Builder plan = PlanWrite.newBuilder().setMode(WritePlan.Mode.CHANGE);
   private final LancetTable table;
   private final Command command;
 
@@ -27,6 +32,11 @@ public final class RowChanges implements SupportsDelta {
   public RowChanges(LancetTable table, Command command) {
     this.table = table;
     this.command = command;
+  }
+
+  /** Updated rows will come as {@code PlanWrite.assigned} says. */
+  public void assignsOnly(String[] columns) {
+    plan.clearAssigned().addAllAssigned(Arrays.asList(columns));
   }
 
   @Override
@@ -49,17 +59,11 @@ public final class RowChanges implements SupportsDelta {
 
   @Override
   public DeltaWriteBuilder newWriteBuilder(LogicalWriteInfo info) {
-    ResolveTable.Builder target =
-        table.target(
-            Collections.singletonMap(
-                LancetWriteBuilder.SERIALIZABLE, String.valueOf(command == Command.MERGE)));
+    ResolveTable.Builder target = table.target(Collections.singletonMap(COMMAND, command.name()));
     if (scanned != null) {
       target.addPinned(0, scanned);
     }
     return new LancetWriteBuilder(
-        PlanWrite.newBuilder().setTarget(target).setMode(WritePlan.Mode.CHANGE),
-        info,
-        true,
-        Distributions.unspecified());
+        plan.clone().setTarget(target), info, true, Distributions.unspecified());
   }
 }
