@@ -53,7 +53,9 @@ def query(text: str, path: Path) -> tuple[int, ...]:
 def run(work: Workspace) -> Iterator[Figure]:
     rows, path, keys = max(work.options.rows // 50, KEPT), work.new_path(), work.new_path("")
     batches = (batch(range(at, min(at + BATCH_ROWS, rows))) for at in range(0, rows, BATCH_ROWS))
-    lance.write_dataset(pa.RecordBatchReader.from_batches(SCHEMA, batches), path, max_rows_per_file=-(-rows // FRAGMENTS))
+    lance.write_dataset(
+        pa.RecordBatchReader.from_batches(SCHEMA, batches), path, max_rows_per_file=-(-rows // FRAGMENTS)
+    )
     kept = np.random.default_rng(0).choice(rows, rows // KEPT, replace=False)
     keys.mkdir()
     pq.write_table(pa.table({"id": kept, "body": ["key"] * len(kept)}), keys / "keys.parquet")
@@ -70,19 +72,31 @@ def run(work: Workspace) -> Iterator[Figure]:
             check(label, found, (answer,))
             peaks.append(peak)
             read = resident.bytes_read(meter.jvm.pid) - before
-            return Figure(f"{label}: bytes read", read, peer, whole, target, "B", f"in {amount(seconds, 's')}")
+            return Figure(
+                f"{label}: bytes read", read, peer, whole, target, "B", f"in {amount(seconds, 's')}"
+            )
 
         seconds, peak, _ = meter.cost(query, "UPDATE {table} SET label = concat('class ', id % 10)", path)
-        check("rows of one label", lance.dataset(path).count_rows("label = 'class 3'"), len(range(3, rows, 10)))
+        check(
+            "rows of one label", lance.dataset(path).count_rows("label = 'class 3'"), len(range(3, rows, 10))
+        )
         peaks.append(peak)
         note = f"{rows:,} rows in {amount(seconds, 's')}"
-        yield Figure("Set a label on every row: bytes written", size(path) - whole, peer, whole, 0.02, "B", note)
+        yield Figure(
+            "Set a label on every row: bytes written", size(path) - whole, peer, whole, 0.02, "B", note
+        )
 
         # This hint sends both sides through a shuffle, and no filter to the scan.
         join = "SELECT /*+ MERGE(t) */ sum(crc32(image)) FROM {table} t JOIN source USING (id)"
-        yield reading(f"A join that keeps {1 / KEPT:.0%} of the rows", join, sum(checksums[row] for row in kept), 0.03)
-        yield reading("The length of every blob", "SELECT sum(length(image)) FROM {table}", rows * BLOB_BYTES, None)
+        yield reading(
+            f"A join that keeps {1 / KEPT:.0%} of the rows", join, sum(checksums[row] for row in kept), 0.03
+        )
+        yield reading(
+            "The length of every blob", "SELECT sum(length(image)) FROM {table}", rows * BLOB_BYTES, None
+        )
         shuffle = "SELECT sum(crc32(image)) FROM (SELECT /*+ REPARTITION(4, label) */ * FROM {table})"
         yield reading("Every blob, after a shuffle", shuffle, sum(checksums), None)
-        peaks.append(meter.cost(query, "UPDATE {table} SET image = concat(image, X'00') WHERE id % 4 = 0", path).peak)
+        peaks.append(
+            meter.cost(query, "UPDATE {table} SET image = concat(image, X'00') WHERE id % 4 = 0", path).peak
+        )
         yield budget.share("These, and a change to a quarter of the blobs", max(peaks), meter.alone)

@@ -59,7 +59,9 @@ def test_the_option_writes_to_a_branch_in_every_way(db, tmp_path):
     row(4).writeTo(db.t).option("BRANCH", " x").append()
     row(5).write.format("lance").option("branch", "x").mode("append").save(db.path)
     arrive(tmp_path, 6)
-    lines = db.spark.readStream.text(str(tmp_path / "in")).selectExpr("int(value) id", "'ash' body", "1960 year")
+    lines = db.spark.readStream.text(str(tmp_path / "in")).selectExpr(
+        "int(value) id", "'ash' body", "1960 year"
+    )
     writer = lines.writeStream.options(branch="x", checkpointLocation=str(tmp_path / "checkpoint"))
     writer.format("lance").trigger(availableNow=True).toTable(db.t).awaitTermination()
     assert on_branch(db) == [(i, "ash", 1960) for i in range(3, 7)]
@@ -86,7 +88,11 @@ def test_a_failed_write_leaves_no_file_on_the_branch(db):
 def test_a_published_branch_is_one_commit_and_outlives_the_branch(db, stable, tmp_path):
     documents, blob = corpus(120, seed=3), b"x" * 200_000
     properties = f"TBLPROPERTIES (enable_stable_row_ids = {stable}, 'image.lance.encoding' = 'blob')"
-    db.create([(*own, None) for own in documents[:60]], columns="id INT, body STRING, image BINARY", properties=properties)
+    db.create(
+        [(*own, None) for own in documents[:60]],
+        columns="id INT, body STRING, image BINARY",
+        properties=properties,
+    )
     db.index()
     db("ALTER TABLE {t} CREATE BRANCH x")
     first, second = (Db(db.spark, f"{db.t}.branch_{name}") for name in "xy")
@@ -135,7 +141,9 @@ def test_publishing_is_refused_once_main_has_moved(db):
     db("INSERT INTO {t}.branch_x VALUES (5, 'yew')")
     short = db.t.removeprefix("lance.")
     db.fails(f"CALL lance.system.fast_forward('{short}', 'x', 'main')", "the branch to publish")
-    assert db(f"CALL lance.system.fast_forward(to => 'x', table => '{short}', branch => 'main')") == [("main", 3, 4)]
+    assert db(f"CALL lance.system.fast_forward(to => 'x', table => '{short}', branch => 'main')") == [
+        ("main", 3, 4)
+    ]
     assert db("SELECT id, _change_type FROM table_changes('{t}', 4)") == [(5, "insert")]
 
 

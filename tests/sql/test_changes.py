@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from datetime import timezone
+from datetime import UTC
 
 import lance
 import pyarrow as pa
@@ -64,7 +64,10 @@ def play(db, rng, ids):
             lambda: db.dataset().optimize.compact_files(),
             lambda: db(f"DELETE FROM {{t}} WHERE {some()}"),
             lambda: db(f"UPDATE {{t}} SET body = concat(body, 's') WHERE {some()}"),
-            lambda: db(f"ALTER TABLE {{t}} UPDATE COLUMNS body FROM (SELECT id, 'fir' body FROM {{t}} WHERE {some()}) ON id"),
+            lambda: db(
+                "ALTER TABLE {t} UPDATE COLUMNS body "
+                f"FROM (SELECT id, 'fir' body FROM {{t}} WHERE {some()}) ON id"
+            ),
             lambda: db("OPTIMIZE {t} ORDER BY body"),
             merge,
             add_column,
@@ -113,7 +116,7 @@ def test_times_choose_versions(db):
     db.create([(1, "oak")], [(2, "elm")], [(3, "ash")])
     times = dict(db("SELECT _commit_version, string(_commit_timestamp) FROM table_changes('{t}', 1)"))
     for own in db.dataset().versions()[1:]:
-        assert times[own["version"]][:19] == f"{own['timestamp'].astimezone(timezone.utc):%F %T}"
+        assert times[own["version"]][:19] == f"{own['timestamp'].astimezone(UTC):%F %T}"
     assert changes(db, times[3], times[3]) == [(3, "insert", 2, "elm")]
     assert changes(db, "2000-01-01", 2) == [(2, "insert", 1, "oak")]
     assert db("SELECT * FROM table_changes('{t}', current_timestamp() + INTERVAL 1 DAY)") == []
@@ -125,8 +128,9 @@ def test_times_choose_versions(db):
 )
 def test_only_a_stable_id_pairs_a_row_that_moved(db, stable, kinds):
     db.create([(1, "oak"), (2, "elm")], properties=f"TBLPROPERTIES (enable_stable_row_ids = {stable})")
-    db("""MERGE INTO {t} t USING (VALUES (1), (2), (3)) s(id) ON t.id = s.id WHEN MATCHED AND s.id = 2 THEN DELETE
-          WHEN MATCHED THEN UPDATE SET body = 'ash' WHEN NOT MATCHED THEN INSERT (id, body) VALUES (s.id, 'fir')""")
+    db("""MERGE INTO {t} t USING (SELECT explode(array(1, 2, 3)) id) s ON t.id = s.id
+          WHEN MATCHED AND s.id = 2 THEN DELETE WHEN MATCHED THEN UPDATE SET body = 'ash'
+          WHEN NOT MATCHED THEN INSERT (id, body) VALUES (s.id, 'fir')""")
     expected = [(kinds[0], 1, "oak"), (kinds[1], 1, "ash"), ("delete", 2, "elm"), ("insert", 3, "fir")]
     assert changes(db, 3) == sorted((3, *change) for change in expected)
 
@@ -182,4 +186,6 @@ def test_options_that_would_be_ignored_are_refused(db):
             db.spark.read.options(**options).table(db.t).count()
     db.fails("SELECT * FROM table_changes('{t}')", "Usage")
     db.fails("SELECT * FROM table_changes('spark_catalog.default.none', 1)", "of a Lance table")
-    db.fails("SELECT _score FROM table_changes('{t}', 1) WHERE lance_match(body, 'oak')", "cannot be resolved")
+    db.fails(
+        "SELECT _score FROM table_changes('{t}', 1) WHERE lance_match(body, 'oak')", "cannot be resolved"
+    )

@@ -13,7 +13,12 @@ def test_columns_are_filled_by_key(db):
     db.create(ROWS[:2], ROWS[2:])
     source = "(SELECT * FROM VALUES (2L, ')', 7), (9L, 'x', 8), (NULL, 'y', 9) AS (ID, Mark, size) -- )\n)"
     assert db(f"ALTER TABLE {{t}} ADD COLUMNS mark, size FROM {source} ON id") == [(2,)]
-    assert db.rows() == [(1, "oak", None, None), (2, "ash", ")", 7), (2, "elm", ")", 7), (None, "fir", None, None)]
+    assert db.rows() == [
+        (1, "oak", None, None),
+        (2, "ash", ")", 7),
+        (2, "elm", ")", 7),
+        (None, "fir", None, None),
+    ]
     db("CREATE OR REPLACE TEMP VIEW sizes AS SELECT 2 AS id, 'ash' AS body, '5' AS size")
     updated = db.frame("ALTER TABLE {t} UPDATE COLUMNS (size) FROM sizes ON (id, body)")
     assert updated.first().rows_matched == 1
@@ -38,13 +43,20 @@ def test_bad_sources_change_nothing(db):
 
 def test_rows_without_a_new_value_keep_theirs_in_every_kind_of_column(db):
     properties = "TBLPROPERTIES ('doc.arrow.json' = true, 'image.lance.encoding' = 'blob')"
-    db.create(columns="id INT NOT NULL, n INT NOT NULL, doc STRING, image BINARY NOT NULL, s STRUCT<a: ARRAY<INT>>", properties=properties)
-    values = "int(id) id, int(id * {0}) n, concat('[', id * {0}, ']') doc, binary(string(id * {0})) image, named_struct('a', array(int(id * {0}))) s"
-    db(f"INSERT INTO {{t}} SELECT {values.format(1)} FROM range(0, 20000, 1, 1)")
+    db.create(
+        columns="id INT NOT NULL, n INT NOT NULL, doc STRING, image BINARY NOT NULL, s STRUCT<a: ARRAY<INT>>",
+        properties=properties,
+    )
+
+    def rows(factor, ids):
+        return f"""SELECT int(id) id, n, concat('[', n, ']') doc, binary(string(n)) image,
+                   named_struct('a', array(n)) s FROM (SELECT id, int(id * {factor}) n FROM range({ids}))"""
+
+    db(f"INSERT INTO {{t}} {rows(1, '0, 20000, 1, 1')}")
     db("DELETE FROM {t} WHERE id < 3 OR id % 1000 = 5 OR id > 19990")
-    db(f"ALTER TABLE {{t}} UPDATE COLUMNS n, doc, image, s FROM (SELECT {values.format(2)} FROM range(0, 15000, 7)) ON id")
-    expected = f"SELECT {values.format('if(id < 15000 AND id % 7 = 0, 2, 1)')} FROM range(3, 19991) WHERE id % 1000 <> 5"
-    assert sorted(db("SELECT * FROM {t}")) == db(expected)
+    db(f"ALTER TABLE {{t}} UPDATE COLUMNS n, doc, image, s FROM ({rows(2, '0, 15000, 7')}) ON id")
+    expected = rows("if(id < 15000 AND id % 7 = 0, 2, 1)", "3, 19991")
+    assert sorted(db("SELECT * FROM {t}")) == db(f"{expected} WHERE id % 1000 <> 5")
     db.dataset().validate()
 
 
@@ -55,7 +67,9 @@ def test_a_plain_array_column_takes_a_vector_index(db):
     db("ALTER TABLE {t} ADD COLUMNS (v ARRAY<FLOAT> COMMENT 'embedding', year INT)")
     create = "ALTER TABLE {t} CREATE INDEX near USING ivf_flat (v) WITH (num_partitions = 2)"
     db.fails(create, "it has no vector yet")
-    fill = "ALTER TABLE {t} UPDATE COLUMNS v FROM (SELECT id, {0} AS v FROM range({1})) ON id".replace("{t}", db.t)
+    fill = "ALTER TABLE {t} UPDATE COLUMNS v FROM (SELECT id, {0} AS v FROM range({1})) ON id".replace(
+        "{t}", db.t
+    )
     db(fill.format("array(sin(id), cos(id), id / 100)", "1, 300"))
     db(fill.format("array(1, 2)", "299, 300"))
     before = db.dataset().version
@@ -70,7 +84,9 @@ def test_a_plain_array_column_takes_a_vector_index(db):
     assert [own["indexed_percent"] for own in db.indexes().values()] == [100, 100]
     query = [math.sin(77), math.cos(77), 0.77]
     assert db(f"SELECT id FROM VECTOR_SEARCH('{{t}}', array{tuple(query)}, 1)") == [(77,)]
-    assert db.dataset().to_table(["id"], nearest={"column": "v", "q": query, "k": 1})["id"].to_pylist() == [77]
+    assert db.dataset().to_table(["id"], nearest={"column": "v", "q": query, "k": 1})["id"].to_pylist() == [
+        77
+    ]
     assert db(f"SELECT * FROM table_changes('{{t}}', {before + 2})") == []
 
 

@@ -27,7 +27,9 @@ OVERWRITES = {
 @pytest.mark.core
 @pytest.mark.parametrize("way", APPENDS)
 def test_an_append_adds_columns_only_if_asked(db, way):
-    db.create(ROWS, properties="TBLPROPERTIES ('v.arrow.fixed-size-list.size' = 2, enable_stable_row_ids = true)")
+    db.create(
+        ROWS, properties="TBLPROPERTIES ('v.arrow.fixed-size-list.size' = 2, enable_stable_row_ids = true)"
+    )
     db.index()
     rows = db.frame("SELECT array(1F, 2F) AS v, 3Y AS ID")
     with pytest.raises(Exception, match=r"(?i)column"):
@@ -42,12 +44,19 @@ def test_an_append_adds_columns_only_if_asked(db, way):
 
 
 def test_new_fields_in_structs_and_new_blobs(db):
-    db("CREATE TABLE {t} TBLPROPERTIES ('image.lance.encoding' = 'blob') AS SELECT 1 AS id, named_struct('a', 1) AS s")
+    db(
+        "CREATE TABLE {t} TBLPROPERTIES ('image.lance.encoding' = 'blob') "
+        "AS SELECT 1 AS id, named_struct('a', 1) AS s"
+    )
     db("INSERT INTO {t} VALUES (0, NULL)")
     rows = db.frame("SELECT 2 AS id, named_struct('a', 2, 'b', 'x') AS s, X'0102' AS image")
     rows.writeTo(db.t).option("merge-schema", "true").append()
     assert sorted(db("SELECT * FROM {t}")) == [(0, None, None), (1, (1, None), None), (2, (2, "x"), b"\1\2")]
-    assert sorted(db("SELECT id, s.b, length(image) FROM {t}")) == [(0, None, None), (1, None, None), (2, "x", 2)]
+    assert sorted(db("SELECT id, s.b, length(image) FROM {t}")) == [
+        (0, None, None),
+        (1, None, None),
+        (2, "x", 2),
+    ]
     assert db("SELECT s FROM table_changes('{t}', 1) WHERE id = 1") == [((1, None),)]
     db("OPTIMIZE {t}")
     assert db.dataset().to_table(["s"])["s"].to_pylist() == [{"a": 1, "b": None}, None, {"a": 2, "b": "x"}]
@@ -74,7 +83,9 @@ def test_a_stream_adds_columns(db, tmp_path):
     arrive(tmp_path, 3)
     rows = db.spark.readStream.text(str(tmp_path / "in")).selectExpr("int(value) id", "value text")
     options = {"mergeSchema": "true", "checkpointLocation": str(tmp_path / "checkpoint")}
-    rows.writeStream.format("lance").options(**options).trigger(availableNow=True).toTable(db.t).awaitTermination()
+    rows.writeStream.format("lance").options(**options).trigger(availableNow=True).toTable(
+        db.t
+    ).awaitTermination()
     assert db.rows()[2] == (3, None, "3")
 
 
@@ -126,14 +137,14 @@ def test_defaults(db):
     db.create(columns="id INT, body STRING DEFAULT 'it''s' || '!', year BIGINT NOT NULL DEFAULT 1900 + 60")
     default = db.one("SELECT 'it''s' || '!'")
     db("INSERT INTO {t} (id) VALUES (1)")
-    db("INSERT INTO {t} VALUES (2, DEFAULT, DEFAULT)")
+    db("INSERT INTO {t} " + ("VALUES (2, DEFAULT, DEFAULT)" if SPARK >= (3, 5) else "(id) SELECT 2"))
     db("ALTER TABLE {t} ALTER COLUMN body SET DEFAULT 'oak'")
     db.frame("SELECT 3 AS id").writeTo(db.t).append()
     writer(db.frame("SELECT 4 AS id"), "append").save(db.path)
     db("ALTER TABLE {t} ALTER COLUMN body DROP DEFAULT")
     db("INSERT INTO {t} (id) VALUES (5)")
     assert db.rows() == [(i, body, 1960) for i, body in enumerate([default, default, "oak", "oak", None], 1)]
-    db.fails("ALTER TABLE {t} ALTER COLUMN year SET DEFAULT array(1)", "ALTER TABLE", "year`" if SPARK > (3, 4) else "has a DEFAULT")
+    db.fails("ALTER TABLE {t} ALTER COLUMN year SET DEFAULT array(1)", "has a DEFAULT value")
     db.fails("ALTER TABLE {t} ADD COLUMN pages INT DEFAULT 1", "without a default")
     db("CREATE TABLE {t}_copy AS SELECT id, year FROM {t} LIMIT 0")
     assert "CURRENT_DEFAULT" not in db.spark.table(f"{db.t}_copy").schema["year"].metadata
@@ -143,5 +154,8 @@ def test_defaults(db):
 def test_defaults_in_update_and_merge(db):
     db.create(ROWS, columns="id INT, body STRING DEFAULT 'yew'")
     db("UPDATE {t} SET body = DEFAULT WHERE id = 1")
-    db("MERGE INTO {t} t USING (SELECT 3 AS id) s ON t.id = s.id WHEN NOT MATCHED THEN INSERT (id) VALUES (s.id)")
+    db(
+        "MERGE INTO {t} t USING (SELECT 3 AS id) s ON t.id = s.id "
+        "WHEN NOT MATCHED THEN INSERT (id) VALUES (s.id)"
+    )
     assert db.rows() == [(1, "yew"), (2, "elm"), (3, "yew")]

@@ -26,7 +26,9 @@ def test_history_and_detail(db):
         (1, "CREATE TABLE", None, None),
     ]
     assert (history[3].operationParameters, history[3].isBlindAppend) == ({"mode": "Append"}, True)
-    counts = [(row.operationMetrics["numOutputRows"], row.operationMetrics["numDeletedRows"]) for row in history[:4]]
+    counts = [
+        (row.operationMetrics["numOutputRows"], row.operationMetrics["numDeletedRows"]) for row in history[:4]
+    ]
     assert counts == [("1", "0"), ("0", "0"), ("0", "1"), ("2", "0")]
     assert db("DESC HISTORY {t} LIMIT 2") == [tuple(row) for row in history[:2]]
 

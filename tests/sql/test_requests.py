@@ -18,11 +18,9 @@ def frame(db, *rows):
 def test_a_write_option_that_would_do_nothing_is_refused(by_path):
     db = by_path
     db.create(ROWS)
-    db("ALTER TABLE {t} CREATE BRANCH trial")
     new = frame(db, (3, "jay"))
     for name, value, words in [
-        ("replaceWhere", "id = 2", r"overwrite\(condition\)"),
-        ("branch", "trial", "read-only"),
+        ("version", "1", "read-only"),
         ("max_rows_per_fil", "1", "did you mean 'max_rows_per_file'"),
         ("txnAppId", "job", "unknown option"),
         ("enable_stable_row_ids", "true", "fixed when a table is created"),
@@ -54,8 +52,6 @@ def test_a_read_option_that_would_do_nothing_is_refused(by_path):
     for read in [lambda reader: reader.table(db.t), lambda reader: reader.format("lance").load(db.path)]:
         with pytest.raises(Exception, match="did you mean 'version'"):
             read(db.spark.read.option("versoin", 2)).collect()
-        with pytest.raises(Exception, match="unknown option 'readchangefeed'"):
-            read(db.spark.read.option("readChangeFeed", True)).collect()
         with pytest.raises(Exception, match="one version|different versions"):
             read(db.spark.read.option("version", 2).option("versionAsOf", 3)).collect()
         assert read(db.spark.read.option("VERSION", 2)).count() == 1
@@ -79,7 +75,6 @@ def test_a_clause_that_a_new_table_cannot_keep_is_refused(db):
     clauses = [
         ("(id INT) USING orc", "only Lance tables"),
         ("(id INT) STORED AS orc", "only Lance tables"),
-        ("(id INT DEFAULT 7) USING lance", "does not support"),
         ("(id INT, n INT GENERATED ALWAYS AS (id + 1)) USING lance", "does not support"),
     ]
     if SPARK >= (4, 0):
@@ -101,7 +96,6 @@ def test_a_change_that_a_table_cannot_make_is_refused(db, tmp_path):
     for change, words in [
         ("ADD COLUMNS (n INT DEFAULT 7)", "default"),
         ("ADD COLUMNS (n INT FIRST)", "position"),
-        ("ALTER COLUMN id SET DEFAULT 7", "default"),
         (f"SET LOCATION '{tmp_path}'", "keeps its place"),
         ("SET TBLPROPERTIES ('v.arrow.fixed-size-list.size' = '1')", "acts when its column is created"),
         ("SET TBLPROPERTIES ('lance.auto_cleanup.interval' = '1')", "only VACUUM"),

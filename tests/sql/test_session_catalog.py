@@ -41,7 +41,17 @@ def every_statement(db):
         "CREATE TABLE failed USING lance AS SELECT int(raise_error('no' || id)) AS x FROM range(1)", "no0"
     )
     db.fails("CREATE TABLE days (id INT) USING lance", "already exists")
-    db.fails("CREATE TABLE filled (id INT DEFAULT 1) USING lance", "keeps no default")
+
+    db("CREATE TABLE filled (id INT, n INT DEFAULT 1) USING lance")
+    db("ALTER TABLE filled CREATE BRANCH x")
+    db("INSERT INTO spark_catalog.db.filled.branch_x (id) VALUES (7)")
+    assert db("SELECT * FROM filled") == []
+    db("ALTER TABLE filled PUBLISH BRANCH x")
+    db("CREATE TABLE twin SHALLOW CLONE filled")
+    assert db("SELECT id, n FROM table_changes('twin', 1)") == [(7, 1)]
+    db.fails("DROP TABLE db.filled.branch_x PURGE")
+    db("DROP TABLE twin PURGE")
+    db("DROP TABLE filled PURGE")
 
     db("CREATE TABLE plain USING parquet PARTITIONED BY (day) AS SELECT * FROM days")
     db("CREATE VIEW joined AS SELECT id FROM plain JOIN days USING (id)")

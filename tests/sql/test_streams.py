@@ -63,7 +63,12 @@ def test_starting_points_and_a_limit_in_bytes(db, tmp_path):
     assert drain(db, tmp_path / "b", startingVersion="Latest") == []
     db.append(numbered(4))
     assert drain(db, tmp_path / "b", startingVersion="Latest") == [[4]]
-    by_path = drain(db, tmp_path / "c", source=lambda own: own.format("lance").load(db.path), startingTimestamp="2001-01-01")
+    by_path = drain(
+        db,
+        tmp_path / "c",
+        source=lambda own: own.format("lance").load(db.path),
+        startingTimestamp="2001-01-01",
+    )
     assert by_path == [[1, 2, 3, 4]]
 
 
@@ -114,6 +119,20 @@ def test_a_table_made_again_is_an_error(by_path, tmp_path, appends):
         drain(by_path, tmp_path)
 
 
+@pytest.mark.core
+def test_a_stream_reads_only_the_columns_that_it_uses(db, tmp_path):
+    db.create(numbered(1))
+    db("ALTER TABLE {t} ADD COLUMNS wide FROM (SELECT 1 AS id, 'x' AS wide) ON id")
+
+    def twice(rows):
+        return rows.selectExpr("string(id)").union(rows.select("body"))
+
+    assert drain(db, tmp_path / "all", lambda rows: rows) == [[(1, "oak", "x")]]
+    [fragment] = db.dataset().get_fragments()
+    Path(db.path, "data", fragment.data_files()[1].path).unlink()
+    assert drain(db, tmp_path, twice) == [["1", "oak"]]
+
+
 def test_a_gap_and_another_branch_are_errors(db, tmp_path):
     db.create(numbered(1))
     assert drain(db, tmp_path) == [[1]]
@@ -125,7 +144,7 @@ def test_a_gap_and_another_branch_are_errors(db, tmp_path):
     with pytest.raises(Exception, match="the first usable version is 4"):
         drain(db, tmp_path)
     with pytest.raises(Exception, match="has no end"):
-        drain(db, tmp_path / "other", versionAsOf=3)
+        drain(db, tmp_path / "other", readChangeFeed=True, endingVersion=3)
 
 
 def test_a_running_stream_goes_past_a_new_column_and_stops_at_a_dropped_one(db, tmp_path):

@@ -67,8 +67,7 @@ def test_read_options_choose_the_version(db):
     for option, value, expected in cases:
         assert read_ids(db.spark.read.option(option, value).table(db.t)) == expected, option
         assert read_ids(db.spark.read.format("lance").option(option, value).load(db.path)) == expected, option
-    with pytest.raises(Exception, match="not both"):
-        db.spark.read.format("lance").options(version="2", branch="side").load(db.path).collect()
+    assert read_ids(db.spark.read.format("lance").options(version="3", branch="side").load(db.path)) == [1, 2]
 
 
 @pytest.mark.parametrize("source", ["name", "path"])
@@ -124,15 +123,9 @@ def test_branches(db):
     db("ALTER TABLE {t} CREATE BRANCH twig AS OF BRANCH side VERSION 3")
     assert ids(db, "{t} VERSION AS OF 'tip'") == ids(db, "{t}.branch_twig") == [1, 7]
     assert [row[:3] for row in db("SHOW BRANCHES IN {t}")] == [("side", None, 2), ("twig", "side", 3)]
-    for change in [
-        "INSERT INTO %s VALUES (8, 'x')",
-        "DELETE FROM %s WHERE id = 1",
-        "ALTER TABLE %s ADD COLUMN n INT",
-    ]:
-        db.fails(change % "{t}.branch_side", "read-only")
     db("ALTER TABLE {t} DROP BRANCH twig")
     db("ALTER TABLE {t} DROP BRANCH IF EXISTS twig")
-    db.fails("SELECT * FROM {t}.branch_twig", "Not found", "tree/twig")
+    db.fails("SELECT * FROM {t}.branch_twig", "has no branch 'twig'")
     assert list(db.dataset().branches.list()) == ["side"]
 
 

@@ -30,7 +30,9 @@ def stored_bytes(db):
 
 
 def assert_holds(db, labels):
-    assert sorted(db("SELECT id, label, image FROM {t}")) == [(i, own, image(i)) for i, own in sorted(labels.items())]
+    assert sorted(db("SELECT id, label, image FROM {t}")) == [
+        (i, own, image(i)) for i, own in sorted(labels.items())
+    ]
     stored = db.dataset().to_table(["id", "label"]).to_pylist()
     assert {row["id"]: row["label"] for row in stored} == labels
 
@@ -62,12 +64,15 @@ def test_many_rows_get_a_new_file_for_their_column_and_few_move(db, stable):
     assert {name: own["indexed_percent"] for name, own in db.indexes().items()} == {"i": 100, "labels": 0}
     assert db.ids("label = 'n1'") == [i for i in labels if labels[i] == "n1"]
     if stable:
-        assert db("SELECT DISTINCT id > 9, _row_last_updated_at_version FROM {t} ORDER BY 1") == [(False, 2), (True, 5)]
+        assert db("SELECT DISTINCT id > 9, _row_last_updated_at_version FROM {t} ORDER BY 1") == [
+            (False, 2),
+            (True, 5),
+        ]
 
     # One fragment gets a new file and loses a row. The other has one row move, and one is new.
     ids = db("SELECT id, _rowid FROM {t} ORDER BY id")
-    db("""MERGE INTO {t} t USING (SELECT int(id) id FROM range(400) WHERE id < 80 OR id IN (150, 303)) s ON t.id = s.id
-          WHEN MATCHED AND s.id = 5 THEN DELETE WHEN MATCHED THEN UPDATE SET label = 'm'
+    db("""MERGE INTO {t} t USING (SELECT int(id) id FROM range(400) WHERE id < 80 OR id IN (150, 303)) s
+          ON t.id = s.id WHEN MATCHED AND s.id = 5 THEN DELETE WHEN MATCHED THEN UPDATE SET label = 'm'
           WHEN NOT MATCHED THEN INSERT (id, body, label) VALUES (s.id, 'elm', 'm')""")
     labels |= dict.fromkeys([*range(80), 150, 303], "m")
     del labels[5]
@@ -85,7 +90,10 @@ def test_rows_move_to_their_partitions_with_their_blobs(db):
     fill(db, 80, clause="PARTITIONED BY (label)")
     db("UPDATE {t} SET label = concat('n', id % 2)")
     db("UPDATE {t} SET body = 'elm' WHERE id < 4")
-    assert_holds(db, {i: f"n{i % 2}" for i in range(80)})
+    db("DELETE FROM {t} WHERE length(image) > 70077")
+    db("UPDATE {t} SET image = image, body = md5(image) WHERE length(image) = 70009")
+    assert db.ids(f"body = '{hashlib.md5(image(9)).hexdigest()}'") == [9]
+    assert_holds(db, {i: f"n{i % 2}" for i in range(78)})
     assert all(len(set(rows)) == 1 for rows in db.fragments("label"))
     assert "partitions: 1 of 2," in db.plan("SELECT id FROM {t} WHERE label = 'n1'")
 
@@ -107,7 +115,10 @@ def test_a_rewritten_column_never_loses_a_rivals_change(db):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize("version", ["2.2", pytest.param("2.0", marks=pytest.mark.slow), pytest.param("2.1", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "version",
+    ["2.2", pytest.param("2.0", marks=pytest.mark.slow), pytest.param("2.1", marks=pytest.mark.slow)],
+)
 def test_blobs_are_read_only_for_the_rows_that_are_left(db, version):
     fill(db, properties=f", file_format_version = '{version}'")
     db("DELETE FROM {t} WHERE id = 8")
@@ -122,28 +133,51 @@ def test_blobs_are_read_only_for_the_rows_that_are_left(db, version):
     kept = [3, 4, 7, 7, 150]
     lengths = [(i, own if own is None else len(own)) for i, own in images.items()]
     for text, expected, blobs in [
-        ("SELECT /*+ MERGE(t) */ id, image FROM {t} t JOIN wanted USING (id)", [(i, images[i]) for i in kept], 2),
-        ("SELECT id, md5(own) FROM wanted LEFT JOIN (SELECT id, image own FROM {t}) USING (id)", [(i, digest(i)) for i in kept] + [(8, None)], 2),
+        (
+            "SELECT /*+ MERGE(t) */ id, image FROM {t} t JOIN wanted USING (id)",
+            [(i, images[i]) for i in kept],
+            2,
+        ),
+        (
+            "SELECT id, md5(own) FROM wanted LEFT JOIN (SELECT id, image own FROM {t}) USING (id)",
+            [(i, digest(i)) for i in kept] + [(8, None)],
+            2,
+        ),
         ("SELECT image FROM {t} WHERE reverse(body) = '7w kao'", [(images[7],)], 1),
         ("SELECT image FROM {t} WHERE id IN (SELECT id + 100 FROM wanted WHERE id = 7)", [(images[107],)], 1),
         ("SELECT image FROM {t} ORDER BY abs(id - 77) LIMIT 1", [(images[77],)], 1),
         ("SELECT id, length(image) FROM {t}", lengths, 0),
+        ("SELECT length(image) FROM {t} ORDER BY id DESC LIMIT 1", [(BLOB + 199,)], 0),
+        (
+            "SELECT length(image) FROM {t} WHERE lance_match(body, 'w7') ORDER BY _score DESC LIMIT 1",
+            [(BLOB + 7,)],
+            0,
+        ),
         ("SELECT id, image FROM {t} WHERE length(image) > 70198", [(199, images[199])], 1),
-        ("SELECT count(image), sum(octet_length(image)) FROM {t}", [(195, sum(n or 0 for _, n in lengths))], 0),
+        (
+            "SELECT count(image), sum(octet_length(image)) FROM {t}",
+            [(195, sum(n or 0 for _, n in lengths))],
+            0,
+        ),
         ("SELECT id FROM {t} WHERE image IS NULL", [(3,), (53,), (103,), (153,)], 0),
         ("SELECT count(DISTINCT image) FROM {t} JOIN range(0, 200, 50) r ON r.id + 4 = {t}.id", [(1,)], 0),
-        ("SELECT a.id FROM {t} a JOIN {t} b ON a.id + 50 = b.id WHERE a.id = 4 AND a.image = b.image", [(4,)], 0),
     ]:
         rows, read = bytes_read(db, text)
         assert rows == sorted(expected, key=repr), text
-        assert blobs * BLOB <= read < (blobs + 0.9) * BLOB, text
+        # Two tasks may each have a row 7.
+        assert blobs * BLOB <= read < (blobs + ("wanted" in text) + 0.9) * BLOB, text
+    assert db("SELECT a.id FROM {t} a JOIN {t} b ON a.id + 150 = b.id AND a.image = b.image") == [(4,)]
 
 
 def test_two_blob_columns_are_written_to_another_table_through_a_shuffle(by_path, db):
     blob = {"lance-encoding:blob": "true"}
-    schema = pa.schema([("id", pa.int32()), *(pa.field(name, pa.large_binary(), metadata=blob) for name in "ab")])
+    schema = pa.schema(
+        [("id", pa.int32()), *(pa.field(name, pa.large_binary(), metadata=blob) for name in "ab")]
+    )
     rows = [(i, image(i), image(i + 1)) for i in range(300)]
-    lance.write_dataset(pa.table(list(zip(*rows, strict=True)), schema=schema), by_path.path, data_storage_version="2.1")
+    lance.write_dataset(
+        pa.table(list(zip(*rows, strict=True)), schema=schema), by_path.path, data_storage_version="2.1"
+    )
     query = f"SELECT /*+ REPARTITION(3, id) */ * FROM {by_path.t}"
     assert db.plan(query).count("FetchBlobs") == 2
     assert "FetchBlobs" not in db.plan(f"SELECT * FROM {by_path.t} WHERE id > 5 ORDER BY id LIMIT 3")

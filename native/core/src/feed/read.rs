@@ -72,16 +72,21 @@ impl<'a> Version<'a> {
         Ok(all.iter().zip(0..).filter(|(_, row)| rows.contains(*row)).map(|(id, _)| id).collect())
     }
 
-    /// A column that this version lacks is NULL.
+    /// A column that this version lacks is NULL, and so is one of `unread` that can be.
     async fn fetch(
         &self,
         columns: &[Field],
+        unread: &[String],
         fragment: u32,
         rows: RoaringBitmap,
     ) -> Result<BoxStream<'static, Result<Fetched>>> {
         let (mut stored, mut layouts) = (Vec::new(), Vec::new());
         for column in columns {
-            let name = self.side.names.get(&column.name);
+            let name = self
+                .side
+                .names
+                .get(&column.name)
+                .filter(|_| !column.nullable || !unread.contains(&column.name));
             stored.extend(
                 name.map(|name| find_field(&self.fetcher.snapshot.fields, name)).transpose()?.cloned(),
             );
@@ -165,8 +170,8 @@ impl Commit<'_> {
     ) -> Result<RoaringBitmap> {
         let mut differing = RoaringBitmap::new();
         let Some(before) = self.before.as_ref().filter(|_| !columns.is_empty()) else { return Ok(differing) };
-        let mut olds = before.fetch(columns, fragment, rows.clone()).await?;
-        let mut news = self.after.fetch(columns, fragment, rows).await?;
+        let mut olds = before.fetch(columns, &[], fragment, rows.clone()).await?;
+        let mut news = self.after.fetch(columns, &[], fragment, rows).await?;
         let (mut old, mut unseen) = (Vec::new(), 0..0);
         while let Some(new) = news.try_next().await? {
             let mut row = 0;
@@ -194,6 +199,7 @@ impl Commit<'_> {
 
 struct Reader<'a> {
     spec: &'a ScanSpec,
+    unread: &'a [String],
     schema: SchemaRef,
     port: &'a Port,
 }
@@ -235,8 +241,10 @@ impl Reader<'_> {
             return Ok(());
         }
         self.port.metrics.rows_matched.add(rows.len());
-        let (after, mut batches) =
-            (&commit.after.fetcher.snapshot, from.fetch(&self.spec.columns, fragment, rows).await?);
+        let (after, mut batches) = (
+            &commit.after.fetcher.snapshot,
+            from.fetch(&self.spec.columns, self.unread, fragment, rows).await?,
+        );
         while let Some(Fetched { addresses, columns }) = batches.try_next().await? {
             let rows = addresses.len();
             let column = |(field, stored): (&Field, ArrayRef)| -> ArrayRef {
@@ -267,7 +275,7 @@ impl Reader<'_> {
 
 pub async fn read(task: &ReadScan, port: &Port) -> Result<()> {
     let spec = required(task.spec.as_ref())?;
-    let reader = Reader { spec, schema: output_schema(&spec.columns)?, port };
+    let reader = Reader { spec, unread: &task.unread, schema: output_schema(&spec.columns)?, port };
     for step in &required(task.part.as_ref())?.steps {
         reader.step(step).await?;
     }

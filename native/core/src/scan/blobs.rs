@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, UInt32Array, new_null_array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
@@ -24,7 +24,18 @@ pub async fn references(
     rows: &RoaringBitmap,
 ) -> Result<ArrayRef> {
     let addresses: Vec<_> = rows.iter().map(|row| address(fragment, row)).collect();
-    let lengths = fetcher.blob_lengths(column, &addresses).await?;
+    let mut lengths = Vec::new();
+    if fetcher.snapshot.is_legacy() {
+        // That format stores them like any other bytes.
+        let field = find_field(&fetcher.snapshot.fields, column)?;
+        let mut batches = fetcher.fetch(std::slice::from_ref(field), vec![(fragment, rows.clone())]).await?;
+        while let Some(fetched) = batches.try_next().await? {
+            let values = required(fetched.columns.first())?.as_binary::<i32>();
+            lengths.extend(values.iter().map(|bytes| Some(bytes?.len() as u64)));
+        }
+    } else {
+        lengths = fetcher.blob_lengths(column, &addresses).await?;
+    }
     let reference =
         |(address, length): (u64, Option<u64>)| Some([address.to_le_bytes(), length?.to_le_bytes()].concat());
     Ok(Arc::new(addresses.into_iter().zip(lengths).map(reference).collect::<BinaryArray>()))

@@ -73,6 +73,7 @@ impl Scan<'_> {
                 spec: Some(ScanSpec { name: None, ..self.spec.clone() }),
                 part: Some(part),
                 prepared: Some(prepared.clone()),
+                unread: Vec::new(),
             }),
         });
         port.run(work.route, format!("Lancet: {step}"), tasks.collect()).await

@@ -1,7 +1,5 @@
 //! Blobs lie outside their column's pages, where Lance's batches do not count them. So their lengths come first.
 
-use arrow::array::AsArray;
-use arrow::datatypes::DataType;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use lance_core::datatypes::{Field, format_field_path};
@@ -9,9 +7,7 @@ use roaring::RoaringTreemap;
 
 use super::{Fetcher, Selection, Snapshot, address, damage, fragment_of, selection};
 use crate::Result;
-use crate::base::error::required;
 use crate::base::runtime::BATCH_BYTES;
-use crate::types::convert;
 
 /// What Lance stores of a blob in its column.
 const DESCRIPTOR_BYTES: u64 = 16;
@@ -29,12 +25,6 @@ impl Fetcher {
     pub async fn blob_lengths(&self, column: &str, addresses: &[u64]) -> Result<Vec<Option<u64>>> {
         self.metrics.bytes_read.add(DESCRIPTOR_BYTES * addresses.len() as u64);
         let (snapshot, path) = (&self.snapshot, format_field_path(&[column]));
-        // That format stores them like any other bytes.
-        if snapshot.is_legacy() {
-            let values = snapshot.take(addresses.to_vec(), snapshot.schema().project(&[path])?).await?;
-            let values = convert(required(values.columns().first())?, &DataType::LargeBinary)?;
-            return Ok(values.as_binary::<i64>().iter().map(|bytes| Some(bytes?.len() as u64)).collect());
-        }
         match snapshot.dataset.take_blobs_by_addresses(addresses, path).boxed().await {
             Ok(blobs) => Ok(blobs.iter().map(|blob| Some(blob.as_ref()?.size())).collect()),
             Err(error) => {

@@ -141,6 +141,7 @@ pub fn read(spec: &ScanSpec, prepared: &Prepared) -> Result<Vec<RecordBatch>> {
             spec: Some(spec.clone()),
             part: Some(part),
             prepared: Some(prepared.clone()),
+            unread: Vec::new(),
         }))?;
     }
     Ok(engine.batches)

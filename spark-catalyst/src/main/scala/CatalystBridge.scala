@@ -58,6 +58,7 @@ class CatalystBridge extends Bridge {
       Guarded(StatementVersions.Feature, PinVersions.apply, PinVersions.isNeededBy)
     )
     extensions.injectPreCBORule(_ => Guarded("references to blobs", DeferBlobs.apply))
+    extensions.injectPreCBORule(_ => Guarded("column pruning for streams", PruneStreams.apply))
 
     extensions.injectPlannerStrategy(_ => GatherStrategy)
     extensions.injectPlannerStrategy(_ => FetchBlobsExec.Strategy)

@@ -64,7 +64,7 @@ fn shape(stored: &DataType) -> Result<(usize, DataType)> {
             Ok((*size as usize, element.data_type().clone()))
         }
         _ => Err(Error::invalid(
-            "it must be an ARRAY<FLOAT>; inside a struct or in the LEGACY format, one created with the table property '<column>.arrow.fixed-size-list.size'",
+            "it must be a vector: an ARRAY<FLOAT>, and inside a struct or in the LEGACY format, one created with the table property '<column>.arrow.fixed-size-list.size'",
         )),
     }
 }

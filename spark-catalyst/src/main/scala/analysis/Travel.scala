@@ -13,7 +13,9 @@ import compat.Internals
 object Travel {
   def apply(plan: LogicalPlan): LogicalPlan = plan.resolveOperatorsUp {
     case relation: DataSourceV2Relation if relation.table.isInstanceOf[LancetTable] =>
-      to(relation, relation.table.asInstanceOf[LancetTable].at(relation.options))
+      val chosen = to(relation, relation.table.asInstanceOf[LancetTable].at(relation.options))
+      // For a view, Spark 4.1 would load the name again, without the options.
+      if (chosen.schema == relation.schema) chosen else Internals.copy(chosen) { case Some(_) => None }
     case stream: StreamingRelationV2 if stream.table.isInstanceOf[LancetTable] =>
       stream.output.drop(stream.table.schema.length).foreach { column =>
         throw Internals.analysisError(s"A stream has no metadata column such as ${column.name}; leave it out")

@@ -24,8 +24,7 @@ object WriteOptions {
         case LancetRelation(relation, table)
             if table.capabilities.contains(TableCapability.ACCEPT_ANY_SCHEMA) =>
           // Spark 4 has them in either place, and wants them in one or the same in both.
-          val own = write.productIterator.collectFirst { case own: Map[String, String] @unchecked => own }
-          var options = own.getOrElse(Map.empty)
+          var options = Internals.writeOptions(write)
           relation.options.asCaseSensitiveMap.forEach((key, value) => options += key -> value)
           val bare = Internals.copy(relation) { case _: CaseInsensitiveStringMap =>
             CaseInsensitiveStringMap.empty

@@ -14,6 +14,7 @@ import org.apache.spark.sql.catalyst.parser.{ParseException, ParserInterface}
 import org.apache.spark.sql.catalyst.plans.logical.{LogicalPlan, ReplaceTableAsSelect}
 import org.apache.spark.sql.catalyst.trees.Origin
 import org.apache.spark.sql.connector.catalog.{CatalogExtension, CatalogPlugin, Table}
+import org.apache.spark.sql.connector.read.Scan
 import org.apache.spark.sql.execution.{CacheManager, CachedData}
 import org.apache.spark.sql.internal.SQLConf
 
@@ -34,6 +35,21 @@ object Internals {
     case both: Product if both.productPrefix == "RowLevelOperationTable" => both.productIterator.toList
     case _ => Seq(table)
   }
+
+  /** A stream's relation is of another class in Spark 4. */
+  def scanOf(relation: LogicalPlan): Seq[Scan] = relation.productIterator.collect { case scan: Scan =>
+    scan
+  }.toList
+
+  /** The values of one branch of a MERGE, whose class Spark 3.4 lacks. */
+  def mergedValues(branch: Expression): Seq[Expression] =
+    if (branch.productPrefix == "Keep") branch.children.tail else Nil
+
+  /** Each kind of write has these in a member of its own. */
+  def writeOptions(write: LogicalPlan): Map[String, String] =
+    write.productIterator
+      .collectFirst { case own: Map[String, String] @unchecked => own }
+      .getOrElse(Map.empty)
 
   /** The type of `tableSpec` differs. */
   def properties(replace: ReplaceTableAsSelect): Map[String, String] =

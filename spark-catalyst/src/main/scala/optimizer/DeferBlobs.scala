@@ -51,7 +51,10 @@ object DeferBlobs {
 
     def within(plan: LogicalPlan): LogicalPlan = {
       val deferred = fetched(carry(plan, limited = false), _ => true)._1
-      if (pays && !isUsedAtOnce) deferred else plan
+      if (!pays || isUsedAtOnce) return plan
+      // Only while the statement is optimised is its version known.
+      request()
+      deferred
     }
 
     private def fetched(carried: Carried, isUsed: Attribute => Boolean): Carried = {
@@ -98,7 +101,8 @@ object DeferBlobs {
             .filterNot(own => isHeld(own) || own.children.forall(isHeld) && own.isInstanceOf[Alias])
             .flatMap(uses)
         case _: Filter | _: Join | _: Sort | _: RepartitionOperation | _: RebalancePartitions |
-            _: LocalLimit | _: GlobalLimit | _: Offset | _: Sample | _: Window | _: Generate | _: Aggregate | _: FetchBlobs =>
+            _: LocalLimit | _: GlobalLimit | _: Offset | _: Sample | _: Window | _: Generate | _: Aggregate |
+            _: FetchBlobs =>
           plan.expressions.flatMap(uses)
         case _ => held.toSeq
       })

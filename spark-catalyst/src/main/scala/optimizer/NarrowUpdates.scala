@@ -30,18 +30,15 @@ object NarrowUpdates {
     case other => other
   }
 
-  /** One for each column of the query, if this makes updated rows. Spark 3.4 lacks the class of a MERGE's branch. */
+  /** Whether these values, one for each column of the query, are those of an updated row. */
   private def updates(values: Seq[Expression]): Boolean =
     values.headOption.map(value).contains(Literal(UPDATE_OPERATION))
-
-  private def isUpdate(branch: Expression): Boolean =
-    branch.productPrefix == "Keep" && updates(branch.children.tail)
 
   private def narrowed(write: WriteDelta, table: LancetTable, changes: RowChanges): LogicalPlan = {
     val query = write.query
     val branches = query match {
       case Project(values, _) => Seq(values).filter(updates)
-      case merge => merge.expressions.filter(isUpdate).map(_.children.tail)
+      case merge => merge.expressions.map(Internals.mergedValues).filter(updates)
     }
     val (left, assigned) =
       query.output.zipWithIndex.filter(own => table.schema.names.contains(own._1.name)).partition {
@@ -60,7 +57,7 @@ object NarrowUpdates {
       case merge =>
         merge.mapExpressions {
           case column: Attribute if unread.map(query.output).contains(column) => column.withNullability(true)
-          case branch if isUpdate(branch) =>
+          case branch if updates(Internals.mergedValues(branch)) =>
             branch.withNewChildren(branch.children.head +: emptied(branch.children.tail).map(value))
           case other => other
         }

@@ -59,7 +59,12 @@ public final class LancetScan
   private final StructType columns;
   private final ScanPlan plan;
   private final PartReader.Factory readers;
-  private final ReadScan.Builder runtimeFilters = ReadScan.newBuilder();
+
+  /**
+   * What parts get after planning: a join's runtime filters, or the columns that a stream skips.
+   */
+  private final ReadScan.Builder task = ReadScan.newBuilder();
+
   private Metrics preparation;
   private boolean gaveUp;
 
@@ -89,7 +94,12 @@ public final class LancetScan
   @Override
   public MicroBatchStream toMicroBatchStream(String checkpoint) {
     readers.prepare(ReadScan.newBuilder().setSpec(spec).build());
-    return new TableStream(table, spec, readers);
+    return new TableStream(table, spec, readers, task);
+  }
+
+  /** Spark prunes no column of a stream, so a rule says which ones its query leaves unused. */
+  public void leaveUnread(String[] names) {
+    task.clearUnread().addAllUnread(Arrays.asList(names));
   }
 
   @Override
@@ -138,7 +148,7 @@ public final class LancetScan
         .map(translator::translate)
         .filter(Objects::nonNull)
         .forEach(filters::addFilters);
-    runtimeFilters.setSpec(filters);
+    task.setSpec(filters);
   }
 
   /** Runtime filters travel with the partitions that Spark asks for right after giving them. */
@@ -146,9 +156,9 @@ public final class LancetScan
   public synchronized InputPartition[] planInputPartitions() {
     List<ScanPart> planned = plan.getPartsList();
     if (plan.getDeferred()) {
-      return TableStream.parts(ChangeRange.newBuilder().setSpec(spec));
-    } else if (plan.getPrunable() && runtimeFilters.hasSpec()) {
-      ScanSpec.Builder narrowed = spec.toBuilder().mergeFrom(runtimeFilters.getSpec());
+      return TableStream.parts(ChangeRange.newBuilder().setSpec(spec), ReadScan.newBuilder());
+    } else if (plan.getPrunable() && task.hasSpec()) {
+      ScanSpec.Builder narrowed = spec.toBuilder().mergeFrom(task.getSpec());
       narrowed.setTakesPartitionedParts(false);
       planned =
           Engine.call(Request.newBuilder().setPlanScan(narrowed)).getScanPlan().getPartsList();
@@ -161,10 +171,10 @@ public final class LancetScan
       ScanPart part = planned.get(i);
       Object[] key = new Object[keys.size()];
       Arrays.setAll(key, at -> Types.toCatalyst(part.getKey(at), keys.apply(at).dataType()));
-      byte[] task = runtimeFilters.setPart(part).build().toByteArray();
-      parts[i] = new PartReader.Part(task, locations[i], new GenericInternalRow(key));
+      byte[] bytes = task.setPart(part).build().toByteArray();
+      parts[i] = new PartReader.Part(bytes, locations[i], new GenericInternalRow(key));
     }
-    runtimeFilters.clear();
+    task.clear();
     return parts;
   }
 

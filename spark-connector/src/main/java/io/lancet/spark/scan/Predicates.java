@@ -182,7 +182,8 @@ public final class Predicates {
     for (String name : column.fieldNames()) {
       // Spark leaves the names in an overwrite's condition as they were typed.
       type =
-          Arrays.stream(type instanceof StructType ? ((StructType) type).fields() : new StructField[0])
+          Arrays.stream(
+                  type instanceof StructType ? ((StructType) type).fields() : new StructField[0])
               .filter(field -> field.name().equalsIgnoreCase(name))
               .max(Comparator.comparing(field -> field.name().equals(name)))
               .map(StructField::dataType)

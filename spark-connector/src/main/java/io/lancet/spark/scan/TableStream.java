@@ -18,20 +18,22 @@ final class TableStream implements MicroBatchStream, SupportsTriggerAvailableNow
   private final String table;
   private final ChangeRange.Builder range;
   private final PartitionReaderFactory readers;
+  private final ReadScan.Builder task;
 
-  TableStream(String table, ScanSpec spec, PartitionReaderFactory readers) {
+  TableStream(String table, ScanSpec spec, PartitionReaderFactory readers, ReadScan.Builder task) {
+    this.task = task;
     this.table = table;
     this.range = ChangeRange.newBuilder().setSpec(spec);
     this.readers = readers;
   }
 
-  static InputPartition[] parts(ChangeRange.Builder range) {
+  static InputPartition[] parts(ChangeRange.Builder range, ReadScan.Builder task) {
     return Engine.call(Request.newBuilder().setPlanChanges(range))
         .getScanPlan()
         .getPartsList()
         .stream()
-        .map(part -> ReadScan.newBuilder().setPart(part).build().toByteArray())
-        .map(task -> new PartReader.Part(task, new String[0], null))
+        .map(part -> task.clone().setPart(part).build().toByteArray())
+        .map(bytes -> new PartReader.Part(bytes, new String[0], null))
         .toArray(InputPartition[]::new);
   }
 
@@ -76,7 +78,7 @@ final class TableStream implements MicroBatchStream, SupportsTriggerAvailableNow
 
   @Override
   public InputPartition[] planInputPartitions(Offset start, Offset end) {
-    return parts(range.clone().setStart(start.json()).setEnd(end.json()));
+    return parts(range.clone().setStart(start.json()).setEnd(end.json()), task);
   }
 
   @Override
