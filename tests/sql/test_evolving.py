@@ -4,6 +4,7 @@ import lance
 import pyarrow as pa
 import pytest
 from pyspark.sql.functions import col, udf
+from submit import submit
 from support import SPARK, arrive, needs_35, needs_40
 
 ROWS = [(1, "oak"), (2, "elm")]
@@ -159,3 +160,21 @@ def test_defaults_in_update_and_merge(db):
         "WHEN NOT MATCHED THEN INSERT (id) VALUES (s.id)"
     )
     assert db.rows() == [(1, "yew"), (2, "elm"), (3, "yew")]
+
+
+def without_the_extension(db):
+    db.create(ROWS)
+    rows = db.frame("SELECT 3 AS id, 'ash' AS body")
+    for overwrite in OVERWRITES.values():
+        with pytest.raises(Exception, match="LancetExtensions"):
+            overwrite(db, rows, replaceWhere="id = 3")
+    feed = db.spark.read.options(readChangeFeed=True, startingVersion=1)
+    with pytest.raises(Exception, match="LancetExtensions"):
+        feed.table(db.t).collect()
+    APPENDS["path"](db, rows.withColumn("year", col("id")), mergeSchema=True)
+    assert sorted(row.year or 0 for row in feed.format("lance").load(db.path).collect()) == [0, 0, 3]
+
+
+@pytest.mark.slow
+def test_without_the_extension_an_option_works_or_is_refused(tmp_path):
+    submit(without_the_extension, tmp_path, {"spark.sql.extensions": None})

@@ -1,10 +1,12 @@
 """DESCRIBE HISTORY, DESCRIBE DETAIL, RESTORE and SHALLOW CLONE."""
 
+import contextlib
 from pathlib import Path
 
 import lance
 import pyarrow as pa
 import pytest
+from proxy import ProxiedDb
 from support import Db, arrive, forget_last_batch, stream
 
 ROWS = [(1, "oak"), (2, "elm")]
@@ -135,3 +137,18 @@ def test_a_source_at_the_root_cannot_be_dropped_from_under_its_clone(db):
     source.fails("DROP TABLE {t}", "a shallow clone reads")
     db("DROP TABLE {t} PURGE")
     source("DROP TABLE {t} PURGE")
+
+
+@pytest.mark.slow
+def test_a_clone_in_object_storage(spark):
+    with contextlib.ExitStack() as stack:
+        db = ProxiedDb(spark, stack)
+        clone = Db(spark, db.t.replace("t.lance", "clone.lance"))
+        db("CREATE TABLE {t} AS SELECT 1 id, 'fox' body")
+        db.index()
+        clone(f"CREATE TABLE {{t}} SHALLOW CLONE {db.t}")
+        db("INSERT OVERWRITE {t} VALUES (2, 'hen')")
+        db("VACUUM {t} RETAIN 0 HOURS")
+        assert clone.ids("lance_match(body, 'fox')") == [1]
+        clone("DROP TABLE {t} PURGE")
+        assert db("SHOW TAGS FROM {t}") == []

@@ -117,7 +117,7 @@ def test_a_change_that_a_table_cannot_make_is_refused(db, tmp_path):
 def test_changes_that_spark_4_added_are_refused(db):
     db.create(ROWS)
     db.fails("ALTER TABLE {t} CLUSTER BY (id)", "Lancet can add")
-    db.fails("INSERT INTO {t} WITH (branch = 'trial') VALUES (3, 'jay')", "read-only")
+    db.fails("INSERT INTO {t} WITH (branch = 'trial') VALUES (3, 'jay')", "has no branch")
     db.fails("SELECT * FROM {t} VERSION AS OF 1 WITH (`version` = 2)", "different versions")
     assert db.rows() == ROWS
 

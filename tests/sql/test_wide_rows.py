@@ -194,3 +194,65 @@ def test_blobs_of_the_legacy_format_and_outside_the_table_have_lengths(by_path, 
     lance.write_dataset(rows, by_path.path, allow_external_blob_outside_bases=True)
     for own in [db, by_path]:
         assert sorted(own("SELECT id, length(image), image FROM {t}")) == [(1, 5, b"hello"), (2, None, None)]
+
+
+@needs_35
+@pytest.mark.parametrize("version", ["2.2", "2.1", "2.0"])
+@pytest.mark.parametrize("condition", ["id % 4 > 0", "id = 1"])
+@pytest.mark.sampled
+def test_either_way_keeps_what_sql_does_not_show(by_path, version, condition):
+    db, ids = by_path, range(40)
+    stamp = pa.timestamp("ns", "UTC")
+    columns = {
+        "id": pa.array(ids, pa.uint16()),
+        "at": pa.array(ids, stamp),
+        "kind": pa.array([f"k{i % 3}" for i in ids], pa.dictionary(pa.int8(), pa.string())),
+        "s": pa.array([{"n": i, "at": i} for i in ids], pa.struct([("n", pa.int64()), ("at", stamp)])),
+        "v": pa.array([[i, 1] for i in ids], pa.list_(pa.float32(), 2)),
+        "tags": pa.array([["a"] * (i % 3) for i in ids], pa.large_list(pa.large_string())),
+    }
+    before = lance.write_dataset(pa.table(columns), db.path, data_storage_version=version).to_table()
+    db("ALTER TABLE {t} CREATE INDEX near USING ivf_flat (v) WITH (num_partitions = 1)")
+    db("ALTER TABLE {t} CREATE INDEX numbers USING btree (s.n)")
+    db.index(column="tags")
+    db(f"""UPDATE {{t}} SET s.n = -s.n, kind = 'new', v = array(-id, 1), tags = array('oak')
+           WHERE id IN (SELECT id FROM range(40) WHERE {condition})""")
+    changed, after = db.ids(condition), db.dataset().to_table().sort_by("id")
+    assert (after.schema, after["at"]) == (before.schema, before["at"])
+    assert after.flatten()["s.at"] == before["at"]
+    assert db.ids("s.n < 0") == db.ids("kind = 'new'") == db.ids("lance_match(tags, 'oak')") == changed
+    assert db.dataset().count_rows("s.n < 0") == len(changed)
+    assert db("SELECT id FROM VECTOR_SEARCH('{t}', array(-1, 1), 1)") == [(1,)]
+    assert len(db.dataset().get_fragments()) == (1 if len(changed) > 1 else 2)
+
+
+@needs_35
+@pytest.mark.slow
+def test_references_never_show_whatever_the_plan(db):
+    fill(db, 20)
+    one, two, one_row = image(1), image(2), "JOIN range(1, 2) USING (id)"
+    for text, expected in [
+        ("SELECT lag(image) OVER (ORDER BY id) FROM {t} LIMIT 3", [(None,), (image(0),), (one,)]),
+        ("SELECT image FROM (SELECT *, rank() OVER (ORDER BY id) r FROM {t}) WHERE r = 2", [(one,)]),
+        ("SELECT image FROM {t} ORDER BY id DESC", [(image(i),) for i in reversed(range(20))]),
+        (
+            "WITH c AS (FROM {t} SELECT *) SELECT a.image, b.image FROM c a, c b WHERE a.id = 1 AND b.id = 2",
+            [(one, two)],
+        ),
+        ("SELECT image FROM {t} LATERAL VIEW explode(array(1, 2)) AS x WHERE id = 1", [(one,), (one,)]),
+        ("SELECT (SELECT max(image) FROM {t} u WHERE u.id = r.id) FROM range(1, 2) r", [(one,)]),
+        (
+            "SELECT id FROM {t} t WHERE EXISTS (FROM range(1) r SELECT 1 WHERE length(image) = 70001 + r.id)",
+            [(1,)],
+        ),
+        ("SELECT length(image) FROM {t} WHERE id = 1 GROUP BY image", [(BLOB + 1,)]),
+        (f"SELECT image AS a, image AS b, length(image) FROM {{t}} {one_row}", [(one, one, BLOB + 1)]),
+        (f"SELECT image, _score > 0 FROM {{t}} {one_row} WHERE lance_match(body, 'w1')", [(one, True)]),
+    ]:
+        assert db(text) == expected, text
+    db(
+        "MERGE INTO {t} t USING {t} s ON t.id = s.id - 1 AND t.id = 1 "
+        "WHEN MATCHED THEN UPDATE SET image = s.image"
+    )
+    assert db(f"SELECT image FROM {{t}} {one_row}") == [(two,)]
+    assert db(f"SELECT image FROM {{t}} VERSION AS OF 2 {one_row}") == [(one,)]
