@@ -86,11 +86,12 @@ def run(work: Workspace) -> Iterator[Figure]:
             "Set a label on every row: bytes written", size(path) - whole, peer, whole, 0.02, "B", note
         )
 
-        # This hint sends both sides through a shuffle, and no filter to the scan.
-        join = "SELECT /*+ MERGE(t) */ sum(crc32(image)) FROM {table} t JOIN source USING (id)"
-        yield reading(
-            f"A join that keeps {1 / KEPT:.0%} of the rows", join, sum(checksums[row] for row in kept), 0.03
-        )
+        join, joined = f"A join that keeps {1 / KEPT:.0%} of the rows", sum(checksums[row] for row in kept)
+        both = "SELECT sum(if(array_max(vector) <= 1, crc32(image), 0)) FROM {table} JOIN source USING (id)"
+        yield reading(f"{join}, with their blobs and vectors", both, joined, 0.03)
+        # Spark's reads of its own shuffle files count too.
+        shuffled = "SELECT /*+ MERGE(t) */ sum(crc32(image)) FROM {table} t JOIN source USING (id)"
+        yield reading(f"{join}, with their blobs, through a shuffle", shuffled, joined, 0.03)
         yield reading(
             "The length of every blob", "SELECT sum(length(image)) FROM {table}", rows * BLOB_BYTES, None
         )
