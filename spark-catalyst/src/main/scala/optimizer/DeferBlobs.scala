@@ -45,6 +45,15 @@ object DeferBlobs {
     case _ => true
   }
 
+  /** Whether a node drops or moves rows that its scan will have read. `limited` says that a limit is above it. */
+  private def dropsOrMoves(node: LogicalPlan, limited: Boolean): Boolean = node match {
+    case Filter(condition, _) => !isPushed(condition)
+    // A scan reads only the first rows of a simple order.
+    case sort: Sort => !limited || !sort.order.forall(_.child.isInstanceOf[Attribute])
+    case _: Project | _: LocalLimit | _: GlobalLimit | _: Offset | _: FetchBlobs => false
+    case _ => true
+  }
+
   private final class Deferral(blob: Attribute) {
     private var request: () => ReadBlobs = _
     private var (pays, isUsedAtOnce) = (false, false)
@@ -118,15 +127,8 @@ object DeferBlobs {
         }
       }
       val carried = (left ++ aliases.getOrElse(Nil)).filter(node.outputSet.contains)
-      pays ||= left.nonEmpty && (plan.expressions.exists(
-        _.exists(isMeasure)
-      ) || carried.nonEmpty && (plan match {
-        case Filter(condition, _) => !isPushed(condition)
-        // A scan reads only the first rows of a simple order.
-        case sort: Sort => !limited || !sort.order.forall(_.child.isInstanceOf[Attribute])
-        case _: Project | _: LocalLimit | _: GlobalLimit | _: Offset | _: FetchBlobs => false
-        case _ => true
-      }))
+      val measures = left.nonEmpty && plan.expressions.exists(_.exists(isMeasure))
+      pays ||= measures || carried.nonEmpty && dropsOrMoves(plan, limited)
       (node, carried)
     }
   }
