@@ -9,6 +9,16 @@ use crate::{Error, Result};
 pub const CHANGE_TYPE: &str = "_change_type";
 pub const COMMIT_VERSION: &str = "_commit_version";
 pub const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+/// Read options that only a stream can follow.
+pub const STREAM_OPTIONS: [&str; 7] = [
+    "maxFilesPerTrigger",
+    "maxBytesPerTrigger",
+    "maxRowsPerTrigger",
+    "skipChangeCommits",
+    "ignoreDeletes",
+    "ignoreChanges",
+    "failOnDataLoss",
+];
 
 pub fn are_asked_for(options: &mut Options) -> Result<bool> {
     Ok(options.flag("readChangeFeed")?.or(options.flag("readChangeData")?).unwrap_or(false))

@@ -1,5 +1,6 @@
 //! From a table as a plan knows it, which may be long ago, to the version that a statement works on.
 
+use super::changes::STREAM_OPTIONS;
 use super::{load_table, locate, locate_branch, unreachable};
 use crate::base::error::{Kind, required};
 use crate::base::options::Options;
@@ -9,20 +10,13 @@ use crate::table::{Snapshot, place};
 use crate::{Error, Result};
 
 /// What a scan understands or refuses itself, and `catalog`, which only says where a path's options are.
-const READ_OPTIONS: [&str; 29] = [
+const READ_OPTIONS: [&str; 22] = [
     "readChangeFeed",
     "readChangeData",
     "startingVersion",
     "startingTimestamp",
     "endingVersion",
     "endingTimestamp",
-    "maxFilesPerTrigger",
-    "maxBytesPerTrigger",
-    "maxRowsPerTrigger",
-    "skipChangeCommits",
-    "ignoreDeletes",
-    "ignoreChanges",
-    "failOnDataLoss",
     "version",
     "versionAsOf",
     "timestampAsOf",
@@ -54,7 +48,7 @@ impl ResolveTable {
 pub async fn resolve_read(request: ResolveTable) -> Result<TableRef> {
     let name = &request.name_with_options()?;
     let mut options = own_options("read options", name)?;
-    READ_OPTIONS.into_iter().for_each(|known| drop(options.text(known)));
+    READ_OPTIONS.into_iter().chain(STREAM_OPTIONS).for_each(|known| drop(options.text(known)));
     let path = options.text("path");
     options.finish_among(&COMMON_KEYS)?;
     let table = resolve(&request).await?;

@@ -3,19 +3,10 @@
 use crate::Result;
 use crate::base::options::Options;
 use crate::base::settings::Settings;
-use crate::catalog::changes;
+use crate::catalog::changes::{self, STREAM_OPTIONS};
 use crate::proto::ScanSpec;
 
 const DEFAULT_FRAGMENTS: u64 = 1000;
-const FOR_STREAMS: [&str; 7] = [
-    "maxFilesPerTrigger",
-    "maxBytesPerTrigger",
-    "maxRowsPerTrigger",
-    "skipChangeCommits",
-    "ignoreDeletes",
-    "ignoreChanges",
-    "failOnDataLoss",
-];
 
 #[derive(Clone, Copy)]
 pub enum Start {
@@ -64,7 +55,7 @@ pub fn concerns(spec: &ScanSpec) -> Result<bool> {
         ));
     }
     Ok(spec.changes
-        || FOR_STREAMS.iter().chain(&["startingVersion", "startingTimestamp"]).any(|name| has(spec, name)))
+        || STREAM_OPTIONS.iter().chain(&["startingVersion", "startingTimestamp"]).any(|name| has(spec, name)))
 }
 
 impl FeedOptions {
@@ -104,7 +95,7 @@ impl FeedOptions {
             },
             skips_changes: skips_changes.unwrap_or(false),
             ignores_deletes: ignores_deletes.unwrap_or(false),
-            only_for_streams: FOR_STREAMS.into_iter().find(|name| has(spec, name)),
+            only_for_streams: STREAM_OPTIONS.into_iter().find(|name| has(spec, name)),
             settings: Settings::of(spec.settings.as_ref())?,
         })
     }

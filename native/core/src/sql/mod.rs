@@ -134,7 +134,7 @@ pub async fn run(request: RunStatement, port: &Port) -> Result<Rows> {
         }
         Action::ShowRefs(kind) => refs::show(&snapshot, kind).await?,
         Action::Backfill(what) => {
-            vec![row![Box::pin(write::backfill(&snapshot, name, what, &request.source_fields, port)).await?]]
+            vec![row![Box::pin(write::backfill(&snapshot, name, *what, &request.source_fields, port)).await?]]
         }
         Action::History { limit } => describe::history(&snapshot, limit).await?,
         Action::Detail => {

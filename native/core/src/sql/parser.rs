@@ -39,7 +39,7 @@ pub enum Action {
         if_exists: bool,
     },
     ShowRefs(Kind),
-    Backfill(Backfill),
+    Backfill(Box<Backfill>),
     History {
         limit: Option<u64>,
     },
@@ -223,7 +223,7 @@ fn backfill(tokens: &mut Tokens, add: bool, columns: Vec<String>) -> Parsed<Acti
     if tokens.eat("ON") {
         source.keys = names(tokens, "a key column")?;
     }
-    Ok(Action::Backfill(Backfill { add, columns, source }))
+    Ok(Action::Backfill(Box::new(Backfill { add, columns, source })))
 }
 
 fn columns(tokens: &mut Tokens) -> Parsed<Vec<Vec<String>>> {
