@@ -79,9 +79,11 @@ test-jar: python $(call spark_home,$(SPARK))
 
 sql-tools: native $(CLASSES) python
 
-# It builds nothing, so two can run at once. The tests' JVMs end before an optimising compiler pays off.
+# The tests' JVMs end before an optimising compiler pays off. Without one, the room for compiled code is too small.
+suite-%: export SPARK_SUBMIT_OPTS := -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m
+# It builds nothing, so two can run at once.
 suite-%:
-	$(call with_spark,$*) $(with_build) SPARK_SUBMIT_OPTS=-XX:TieredStopAtLevel=1 $(VENV)/python -m pytest \
+	$(call with_spark,$*) $(with_build) $(VENV)/python -m pytest \
 		$(or $(TESTS),-m '$(if $(filter $*,$(FULL_SPARKS)),$(if $(SLOW),,not slow),core and not slow)')
 
 # Records which of Spark's internal classes the jar uses. A test holds the jar to that list.

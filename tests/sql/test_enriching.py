@@ -60,7 +60,6 @@ def test_rows_without_a_new_value_keep_theirs_in_every_kind_of_column(db):
     db.dataset().validate()
 
 
-@pytest.mark.core
 def test_a_plain_array_column_takes_a_vector_index(db):
     db.create([(i, "oak") for i in range(300)], [(300, "elm")])
     db.index()

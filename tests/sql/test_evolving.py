@@ -25,8 +25,7 @@ OVERWRITES = {
 }
 
 
-@pytest.mark.core
-@pytest.mark.parametrize("way", APPENDS)
+@pytest.mark.parametrize("way", [pytest.param("writeTo", marks=pytest.mark.core), "saveAsTable", "path"])
 def test_an_append_adds_columns_only_if_asked(db, way):
     db.create(
         ROWS, properties="TBLPROPERTIES ('v.arrow.fixed-size-list.size' = 2, enable_stable_row_ids = true)"
@@ -97,7 +96,6 @@ def test_options_in_sql(db):
     assert db("SELECT id FROM {t} WHERE year = 1960") == [(3,)]
 
 
-@pytest.mark.core
 @pytest.mark.parametrize("way", OVERWRITES)
 def test_an_overwrite_merges_or_replaces_the_columns(db, way):
     db.create(ROWS, properties="TBLPROPERTIES (team = 'search')")

@@ -80,7 +80,6 @@ def every_statement(db):
     assert not Path(folder).exists() and not spark.catalog.tableExists("again")
 
 
-@pytest.mark.core
 def test_in_memory(tmp_path):
     submit(every_statement, tmp_path, SESSION)
 

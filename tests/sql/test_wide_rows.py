@@ -48,9 +48,8 @@ def bytes_read(db, text):
     return rows, total
 
 
-@pytest.mark.core
 @needs_35
-@pytest.mark.parametrize("stable", [False, True])
+@pytest.mark.parametrize("stable", [False, pytest.param(True, marks=pytest.mark.core)])
 def test_many_rows_get_a_new_file_for_their_column_and_few_move(db, stable):
     fill(db, properties=f", enable_stable_row_ids = {stable}")
     db.index()
