@@ -4,11 +4,11 @@ use super::step::Planned;
 use crate::base::settings::Settings;
 use crate::proto::step::Piece;
 use crate::proto::{ScanPart, Slice};
-use crate::scan::{MIN_TASK_BYTES, OPEN_BYTES};
+use crate::scan::{OPEN_BYTES, part_bytes};
 
 pub fn pack(steps: Vec<Planned>, settings: &Settings) -> Vec<ScanPart> {
     let total: u64 = steps.iter().flat_map(|step| &step.pieces).map(|piece| piece.bytes + OPEN_BYTES).sum();
-    let target = total.div_ceil(settings.parallelism as u64).max(MIN_TASK_BYTES).min(settings.task_bytes);
+    let target = part_bytes(total, settings);
     let (mut parts, mut part, mut filled) = (Vec::new(), ScanPart::default(), 0);
     for planned in steps {
         let mut step = planned.step.clone();
@@ -18,7 +18,7 @@ pub fn pack(steps: Vec<Planned>, settings: &Settings) -> Vec<ScanPart> {
             for share in 0..count {
                 step.pieces.push(Piece {
                     slice: Some(Slice { start: edge(share), end: edge(share + 1), ..piece.slice }),
-                    ..piece.message()
+                    compared: piece.compared.clone(),
                 });
                 filled += piece.bytes / count + OPEN_BYTES;
                 if filled >= target || count > 1 {

@@ -8,7 +8,7 @@ use lance_core::datatypes::Field as StoredField;
 use lance_table::format::Fragment;
 
 use super::names::Names;
-use crate::proto::step::{Piece, Side};
+use crate::proto::step::Side;
 use crate::proto::{Field, Slice, Step};
 use crate::table::Snapshot;
 use crate::table::history::{OPERATION, STORE_VECTORS, property};
@@ -32,10 +32,6 @@ pub struct PlannedPiece {
 impl PlannedPiece {
     pub fn rows(&self) -> u64 {
         u64::from(self.slice.end - self.slice.start)
-    }
-
-    pub fn message(&self) -> Piece {
-        Piece { slice: Some(self.slice), compared: self.compared.clone() }
     }
 }
 

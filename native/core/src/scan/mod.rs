@@ -35,7 +35,7 @@ pub use self::rank::{Contest, Ranking};
 pub use self::read::{batch, matching_addresses, output_schema, read};
 pub use self::scalar::evaluate;
 pub use self::spec::{hidden, only_counts, ranking, searches_of};
-pub use self::split::{MIN_TASK_BYTES, OPEN_BYTES};
+pub use self::split::{OPEN_BYTES, part_bytes};
 use crate::Result;
 use crate::base::error::required;
 use crate::base::metrics::Metrics;

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use super::program::Program;
 use crate::base::cache::Key;
+use crate::base::settings::Settings;
 use crate::proto::sql_type::Kind;
 use crate::proto::{Field, ScanPart, Slice};
 use crate::table::{FragmentSize, Snapshot};
 
 /// Less than this is not worth a task of its own.
-pub const MIN_TASK_BYTES: u64 = 4 << 20;
+const MIN_TASK_BYTES: u64 = 4 << 20;
 /// What opening a fragment costs, counted as bytes.
 pub const OPEN_BYTES: u64 = 128 << 10;
 /// Text is tokenised in slices of this stored size, which fit the cache.
@@ -32,6 +33,11 @@ pub fn width(field: &Field) -> f64 {
 pub fn share<'a>(snapshot: &Snapshot, fields: impl IntoIterator<Item = &'a Field>) -> f64 {
     (fields.into_iter().map(width).sum::<f64>() / snapshot.fields.iter().map(width).sum::<f64>().max(1.0))
         .min(1.0)
+}
+
+/// What each part should read of so many bytes.
+pub fn part_bytes(total: u64, settings: &Settings) -> u64 {
+    total.div_ceil(settings.parallelism as u64).max(MIN_TASK_BYTES).min(settings.task_bytes)
 }
 
 fn whole(size: &FragmentSize) -> Slice {
@@ -73,7 +79,7 @@ pub fn parts(program: &Program, live: &[FragmentSize], share: f64) -> Vec<ScanPa
     let snapshot = &program.fetcher.snapshot;
     let settings = &program.options.settings;
     let total: u64 = live.iter().map(|size| (size.bytes as f64 * share) as u64 + OPEN_BYTES).sum();
-    let target = total.div_ceil(settings.parallelism as u64).max(MIN_TASK_BYTES).min(settings.task_bytes);
+    let target = part_bytes(total, settings);
     if !program.has_search() {
         return pack(live, share, target, Some(0));
     }

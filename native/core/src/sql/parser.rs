@@ -120,11 +120,7 @@ fn optimize(tokens: &mut Tokens) -> Parsed<Action> {
             interleaved || tokens.eat("NULLS FIRST") || !tokens.eat("NULLS LAST") && !descending;
         Ok(SortKey { column, descending, nulls_first })
     };
-    let is_bracketed = tokens.eat_sign(Token::LParen);
-    let keys = tokens.separated(Token::Comma, key)?;
-    if is_bracketed {
-        tokens.require_sign(Token::RParen)?;
-    }
+    let keys = tokens.listed(key)?;
     Ok(Action::Optimize { condition, order: Some(Order { keys, interleaved }) })
 }
 
@@ -195,18 +191,8 @@ fn alteration(tokens: &mut Tokens) -> Option<Parsed<Action>> {
     })
 }
 
-/// With brackets around them or without.
-fn names(tokens: &mut Tokens, what: &str) -> Parsed<Vec<String>> {
-    let is_bracketed = tokens.eat_sign(Token::LParen);
-    let names = tokens.separated(Token::Comma, |tokens| tokens.name(what))?;
-    if is_bracketed {
-        tokens.require_sign(Token::RParen)?;
-    }
-    Ok(names)
-}
-
 fn backfilled_columns(tokens: &mut Tokens) -> Parsed<Vec<String>> {
-    let columns = names(tokens, "a column")?;
+    let columns = tokens.listed(|tokens| tokens.name("a column"))?;
     tokens.require("FROM").map(|()| columns)
 }
 
@@ -221,7 +207,7 @@ fn backfill(tokens: &mut Tokens, add: bool, columns: Vec<String>) -> Parsed<Acti
         false => source.view = tokens.dotted("a view, or a query in brackets")?,
     }
     if tokens.eat("ON") {
-        source.keys = names(tokens, "a key column")?;
+        source.keys = tokens.listed(|tokens| tokens.name("a key column"))?;
     }
     Ok(Action::Backfill(Box::new(Backfill { add, columns, source })))
 }

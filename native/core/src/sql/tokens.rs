@@ -139,6 +139,16 @@ impl Tokens {
         self.require_sign(Token::RParen).map(|()| items)
     }
 
+    /// With brackets around them or without.
+    pub fn listed<T>(&mut self, item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let is_bracketed = self.eat_sign(Token::LParen);
+        let items = self.separated(Token::Comma, item)?;
+        if is_bracketed {
+            self.require_sign(Token::RParen)?;
+        }
+        Ok(items)
+    }
+
     pub fn number(&mut self, what: &str) -> Parsed<String> {
         let sign = if self.eat_sign(Token::Minus) { "-" } else { "" };
         let Token::Number(digits, _) = self.peek() else { return self.expected(what) };

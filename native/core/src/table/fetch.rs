@@ -89,23 +89,22 @@ impl Fetcher {
     }
 
     async fn fetch_as(&self, fields: &[Field], layouts: Layouts, selection: Selection) -> Result<Batches> {
-        let mut blobs = self.projection(fields)?.fields;
-        blobs.retain(|column| column.is_blob() && !self.snapshot.is_legacy());
+        let projection = self.projection(fields)?;
+        let blobs = projection.fields.iter().filter(|column| column.is_blob() && !self.snapshot.is_legacy());
+        let blobs: Vec<_> = blobs.cloned().collect();
         if blobs.is_empty() {
-            return self.read(fields, layouts, selection).await;
+            return self.read(projection, layouts, selection).await;
         }
-        let (fetcher, fields) = (self.clone(), fields.to_vec());
-        let batches = self.cut_by_blobs(blobs, selection);
+        let (fetcher, batches) = (self.clone(), self.cut_by_blobs(blobs, selection));
         let read = move |rows: Selection| {
-            let (fetcher, fields, layouts) = (fetcher.clone(), fields.clone(), layouts.clone());
-            async move { fetcher.read(&fields, layouts, rows).await }.boxed()
+            let (fetcher, projection, layouts) = (fetcher.clone(), projection.clone(), layouts.clone());
+            async move { fetcher.read(projection, layouts, rows).await }.boxed()
         };
         Ok(batches.and_then(read).try_flatten().boxed())
     }
 
-    async fn read(&self, fields: &[Field], layouts: Layouts, mut selection: Selection) -> Result<Batches> {
+    async fn read(&self, projection: Schema, layouts: Layouts, mut selection: Selection) -> Result<Batches> {
         selection.retain(|(_, rows)| !rows.is_empty());
-        let projection = self.projection(fields)?;
         if selection.is_empty() || projection.fields.is_empty() {
             let addresses = selection
                 .into_iter()

@@ -26,7 +26,7 @@ pub struct Backfill {
 }
 
 /// The columns that a task writes, in the table as it will be.
-fn columns(snapshot: &Arc<Snapshot>, task: &BackfillTask) -> Result<(Columns, Arc<Snapshot>)> {
+fn columns(snapshot: &Arc<Snapshot>, task: &BackfillTask) -> Result<Columns> {
     let target = match task.add {
         false => snapshot.clone(),
         true => {
@@ -41,7 +41,7 @@ fn columns(snapshot: &Arc<Snapshot>, task: &BackfillTask) -> Result<(Columns, Ar
         }
     };
     let names: Vec<_> = task.columns.iter().map(|column| column.name.clone()).collect();
-    Ok((Columns::new(snapshot, target.clone(), &names)?, target))
+    Columns::new(snapshot, target, &names)
 }
 
 /// Gives the number of the table's rows that the source has.
@@ -81,7 +81,7 @@ pub async fn backfill(
         fields.push(field);
     }
     let task = BackfillTask { table: Some(snapshot.table.clone()), columns: fields.clone(), add };
-    let (columns, target) = self::columns(snapshot, &task)?;
+    let columns = self::columns(snapshot, &task)?;
     let source = tasks::Source {
         columns: fields,
         keys,
@@ -95,7 +95,7 @@ pub async fn backfill(
     let rewritten = Rewritten::all(&replies!(Written, written)?)?;
     let matched = rewritten.iter().map(|own| own.rows.len()).sum();
     let (statement, operation) = match add {
-        true => ("ADD COLUMNS", Rewritten::merge(rewritten, snapshot, target.schema().clone())),
+        true => ("ADD COLUMNS", Rewritten::merge(rewritten, snapshot, columns.target.schema().clone())),
         false if rewritten.is_empty() => return Ok(0),
         false => ("UPDATE COLUMNS", Rewritten::update(rewritten, columns.stored.field_ids())),
     };
@@ -115,7 +115,7 @@ enum Filling<'a> {
 /// Writes the columns of each fragment whose rows it is fed.
 pub async fn backfill_rows(task: BackfillTask, port: &Port) -> Result<Written> {
     let snapshot = Snapshot::open(required(task.table.as_ref())?).await?;
-    let (columns, _) = columns(&snapshot, &task)?;
+    let columns = columns(&snapshot, &task)?;
     let fields = [vec![Field::new(ROW_ADDRESS, Kind::Bigint)], task.columns.clone()].concat();
     let address = Arc::new(ArrowField::new(ROW_ADDRESS, DataType::UInt64, false));
     let stored = Schema::new([&[address], &columns.schema.fields()[..]].concat());

@@ -27,7 +27,7 @@ const TOMBSTONE: i32 = -2;
 /// Some columns of `target`, which may be `read` with a schema that is not committed yet.
 pub struct Columns {
     read: Fetcher,
-    target: Arc<Snapshot>,
+    pub target: Arc<Snapshot>,
     pub stored: lance_core::datatypes::Schema,
     pub schema: SchemaRef,
 }
