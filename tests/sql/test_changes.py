@@ -180,6 +180,15 @@ def test_options_that_would_be_ignored_are_refused(db):
         ({"maxRowsPerTrigger": 1}, "is for readStream"),
         ({"readChangeFeed": True, "startingVersion": "one"}, "a version's number, or latest"),
         ({"readChangeFeed": True, "startingVersion": 1, "startingTimestamp": "2026-01-01"}, "not both"),
+        (
+            {
+                "readChangeFeed": True,
+                "startingVersion": 1,
+                "timestampAsOf": "2999-01-01",
+                "endingTimestamp": "2001-01-01",
+            },
+            "'timestampAsOf' or 'endingTimestamp', not both",
+        ),
         ({"readChangeFed": True}, "did you mean 'readChangeFeed'"),
     ]:
         with pytest.raises(Exception, match=message):

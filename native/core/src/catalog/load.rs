@@ -70,8 +70,12 @@ pub async fn load_table(request: LoadTable) -> Result<TableInfo> {
     let mut options = Options::new("read options", &name.options)?;
     let mut table = locate_branch(&name).await?;
     let (changes, ending) = (changes::are_asked_for(&mut options)?, options.text("endingVersion"));
-    if !changes && (ending.is_some() || options.text("endingTimestamp").is_some()) {
+    let ends_at_a_time = options.text("endingTimestamp").is_some();
+    if !changes && (ending.is_some() || ends_at_a_time) {
         return Err(options.error("'endingVersion' and 'endingTimestamp' go with readChangeFeed = true"));
+    }
+    if ends_at_a_time && options.text("timestampAsOf").is_some() {
+        return Err(options.error("give 'timestampAsOf' or 'endingTimestamp', not both"));
     }
     let versions: Vec<_> = [request.version, options.text("version"), options.text("versionAsOf"), ending]
         .into_iter()
