@@ -16,7 +16,7 @@ LAYERS = [
     ["index", "nearest", "partition", "search"],
     ["scan"],
     ["feed", "function", "join", "remote", "write"],
-    ["maintenance"],
+    ["corpus", "maintenance"],
     ["sql"],
     ["call"],
 ]

@@ -178,11 +178,14 @@ class Db:
         jobs = [tracker.getJobInfo(job) for job in sorted(tracker.getJobIdsForGroup(group))]
         return rows, [sum(tracker.getStageInfo(stage).numTasks for stage in job.stageIds) for job in jobs]
 
-    def metrics(self, text):
-        """What the Spark UI shows for the query's only scan."""
+    def metrics(self, text, node=None):
+        """What the Spark UI shows for the query's only scan, or for the step of this name above it."""
         self.set("spark.sql.adaptive.enabled", "false")
         frame = self.frame(text)
         frame.collect()
-        metrics = frame._jdf.queryExecution().executedPlan().collectLeaves().head().metrics()
+        step = frame._jdf.queryExecution().executedPlan()
+        while step.nodeName() != node and step.children().nonEmpty():
+            step = step.children().head()
+        metrics = step.metrics()
         names = ["segments searched", "rows matched", "uncovered rows scanned", "cache hits", "bytes read"]
         return {name: metrics.apply(name).value() for name in names}

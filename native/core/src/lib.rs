@@ -7,6 +7,7 @@ mod analysis;
 mod base;
 pub mod call;
 mod catalog;
+mod corpus;
 mod feed;
 mod function;
 pub mod index;

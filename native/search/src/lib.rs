@@ -2,6 +2,7 @@
 //!
 //! A [`Query`] has two evaluators that must agree: [`Matcher`] on postings, and [`TextMatcher`] on
 //! one row's text. [`Scorer`] gives BM25 under [`Weights`], and [`collect`] holds the results.
+//! [`overlap`] and [`similar`] compare texts by their runs of words.
 #![cfg_attr(test, allow(clippy::unwrap_used))]
 
 pub mod collect;
@@ -10,6 +11,7 @@ mod interrupt;
 mod matching;
 #[cfg(test)]
 mod model;
+pub mod overlap;
 pub mod packing;
 mod pattern;
 mod phrase;
@@ -17,6 +19,7 @@ pub mod postings;
 mod query;
 mod score;
 mod simd;
+pub mod similar;
 pub mod spelling;
 pub mod statistics;
 pub mod stored;

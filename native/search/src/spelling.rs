@@ -91,12 +91,20 @@ impl Terms {
         self.ends.len() as u32
     }
 
+    pub fn find(&self, wanted: &str) -> Option<u32> {
+        self.numbers.find(self.hasher.hash_one(wanted), |number| self.get(*number) == wanted).copied()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.capacity() + 8 * self.ends.capacity() + self.numbers.allocation_size()
+    }
+
     pub fn number(&mut self, wanted: &str) -> u32 {
+        if let Some(number) = self.find(wanted) {
+            return number;
+        }
         let Self { text, ends, numbers, hasher } = self;
         let hash = hasher.hash_one(wanted);
-        if let Some(number) = numbers.find(hash, |number| term(text, ends, *number) == wanted) {
-            return *number;
-        }
         text.push_str(wanted);
         ends.push(text.len());
         let number = ends.len() as u32 - 1;
@@ -154,9 +162,7 @@ impl Memo {
     }
 
     pub fn bytes(&self) -> usize {
-        let Terms { text, ends, numbers, .. } = &self.terms;
-        let maps = self.short.allocation_size() + self.long.allocation_size() + numbers.allocation_size();
-        maps + self.long_bytes + text.capacity() + 8 * ends.capacity()
+        self.short.allocation_size() + self.long.allocation_size() + self.long_bytes + self.terms.bytes()
     }
 }
 

@@ -1,7 +1,10 @@
 //! The options that choose an analyser.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
+use super::{Analyser, complete};
 use crate::Result;
 use crate::base::options::Options;
 use crate::table::indexes::{Params, set};
@@ -39,6 +42,23 @@ const FULL_TEXT_FLAGS: [&str; 10] = [
     "preserve_original",
     "index_operators",
 ];
+
+impl Analyser {
+    /// Keeps every word whole, unless `options` say otherwise. Stems and gaps would make different texts alike.
+    pub fn of_plain_words(options: &mut Options) -> Result<Arc<Self>> {
+        let mut params = Params::new();
+        take_params(options, &mut params)?;
+        let has_list = params.contains_key("custom_stop_words");
+        for (name, plain) in [
+            ("stem", json!(false)),
+            ("remove_stop_words", json!(has_list)),
+            ("max_token_length", Value::Null),
+        ] {
+            params.entry(name).or_insert(plain);
+        }
+        Self::parse(&Value::Object(complete(params)?).to_string())
+    }
+}
 
 pub fn take_params(options: &mut Options, params: &mut Params) -> Result<()> {
     // Tokenizers that need model files pass here, so that the analyser can say why they cannot work.

@@ -188,7 +188,7 @@ macro_rules! internal_errors {
         }
     )*};
 }
-internal_errors!(prost::DecodeError, serde_json::Error, std::io::Error);
+internal_errors!(bytes::TryGetError, prost::DecodeError, serde_json::Error, std::io::Error);
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {

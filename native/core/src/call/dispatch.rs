@@ -11,8 +11,8 @@ use crate::proto::reply::Kind as Reply;
 use crate::proto::request::Kind;
 use crate::proto::{Empty, Request, Status, analyse_row};
 use crate::{
-    Error, Result, analysis, catalog, feed, function, index, join, maintenance, remote, scan, search, sql,
-    table, write,
+    Error, Result, analysis, catalog, corpus, feed, function, index, join, maintenance, remote, scan, search,
+    sql, table, write,
 };
 
 fn done((): ()) -> Reply {
@@ -73,9 +73,13 @@ pub fn run(request: Request, port: &Port) -> BoxFuture<'_, Result<Reply>> {
         Kind::AbortWrite(request) => write::abort(request).map_ok(done).boxed(),
         Kind::RunStatement(request) => sql::run(request, port).map_ok(Reply::Rows).boxed(),
         Kind::CallFunction(call) => function::bind(call).map_ok(Reply::BoundCall).boxed(),
+        Kind::PlanJoin(spec) if spec.job.is_some() => {
+            corpus::plan(spec, port).map_ok(Reply::JoinPlan).boxed()
+        }
         Kind::PlanJoin(spec) => join::plan(spec, port).map_ok(Reply::JoinPlan).boxed(),
         Kind::CollectAddresses(_) => join::collect_addresses(port).map_ok(Reply::Opaque).boxed(),
         Kind::JoinStep(step) => join::step(step, port).boxed(),
+        Kind::CorpusStep(step) => corpus::step(step, port).boxed(),
         Kind::CheckSegments(task) => remote::check_segments(task, port).map_ok(Reply::Value).boxed(),
         Kind::CollectStatistics(task) => {
             scan::collect_statistics(task, port).map_ok(Reply::LocalStatistics).boxed()

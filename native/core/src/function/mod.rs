@@ -1,10 +1,12 @@
-//! SEARCH, VECTOR_SEARCH, HYBRID_SEARCH and SEARCH_JOIN: from their arguments to searches of a table.
+//! The table functions: from their arguments to searches of a table, or jobs on it.
 
 mod arguments;
+mod jobs;
 mod searches;
 mod source;
 
 use self::arguments::{Arguments, column, names, path};
+use self::jobs::Job;
 use self::source::Source;
 use crate::base::error::required;
 use crate::base::options::Options;
@@ -27,10 +29,11 @@ enum Function {
     Vector,
     Hybrid,
     Join,
+    Job(Job),
 }
 
 /// Each function's name, and its arguments by position.
-const FUNCTIONS: [(Function, &str, &[&str]); 4] = [
+const FUNCTIONS: [(Function, &str, &[&str]); 8] = [
     (Function::Text, "SEARCH", &["table", "query", "k", "options"]),
     (Function::Vector, "VECTOR_SEARCH", &["table", "query_vector", "k", "options"]),
     (Function::Hybrid, "HYBRID_SEARCH", &["table", "query_vector", "query", "k", "options"]),
@@ -39,6 +42,22 @@ const FUNCTIONS: [(Function, &str, &[&str]); 4] = [
         "SEARCH_JOIN",
         &["table", "search_column", "queries", "query_column", "k", "options", "filter"],
     ),
+    (
+        Function::Job(Job::Match),
+        "MATCH_JOIN",
+        &["table", "search_column", "queries", "query_column", "options", "filter"],
+    ),
+    (
+        Function::Job(Job::Overlap),
+        "OVERLAP_JOIN",
+        &["table", "search_column", "queries", "query_column", "n", "options", "filter"],
+    ),
+    (
+        Function::Job(Job::Duplicates),
+        "NEAR_DUPLICATES",
+        &["table", "search_column", "threshold", "options", "filter"],
+    ),
+    (Function::Job(Job::Terms), "TERMS", &["table", "search_column", "options", "filter"]),
 ];
 
 struct Call {
@@ -92,22 +111,25 @@ impl Call {
     async fn bind(&mut self, function: Function) -> Result<BoundCall> {
         let mut bound = BoundCall {
             filter: self.options.text("filter").filter(|filter| !filter.trim().is_empty()),
-            with_row_id: self.options.flag("with_row_id")?.unwrap_or(false),
             prefilter: true,
             ..BoundCall::default()
         };
-        if function == Function::Join {
-            self.join(&mut bound).await?;
-        } else {
-            self.single(function, &mut bound).await?;
+        match function {
+            Function::Job(job) => self.job(job, &mut bound).await?,
+            Function::Join => self.join(&mut bound).await?,
+            _ => self.single(function, &mut bound).await?,
         }
         let measure = |name| Field::new(name, Kind::Float);
         bound.measures = match (&bound.search, &bound.nearest) {
+            _ if let Function::Job(job) = function => job.measures(),
             (Some(_), Some(_)) => vec![measure(DISTANCE), measure(SCORE), measure(RELEVANCE).not_null()],
             (Some(_), None) => vec![measure(SCORE).not_null()],
             (None, _) => vec![measure(DISTANCE).not_null()],
         };
-        bound.columns = self.columns(function, &bound)?;
+        if function != Function::Job(Job::Terms) {
+            bound.with_row_id = self.options.flag("with_row_id")?.unwrap_or(false);
+            bound.columns = self.columns(function, &bound)?;
+        }
         Ok(bound)
     }
 
@@ -188,13 +210,24 @@ impl Call {
         })
     }
 
-    async fn join(&mut self, bound: &mut BoundCall) -> Result<()> {
-        let columns = names(&mut self.options, "search_columns", &self.source.fields)?;
-        let columns = columns.ok_or_else(|| self.missing("search_column"))?;
+    fn search_columns(&mut self) -> Result<Vec<String>> {
+        names(&mut self.options, "search_columns", &self.source.fields)?
+            .ok_or_else(|| self.missing("search_column"))
+    }
+
+    fn input(&mut self, name: &'static str) -> Option<ColumnPath> {
+        self.options.text(name).map(|text| ColumnPath { names: path(&text) })
+    }
+
+    /// Gives their column.
+    fn queries(&mut self, bound: &mut BoundCall) -> Result<ColumnPath> {
         bound.queries = self.options.text("queries").ok_or_else(|| self.missing("queries"))?;
-        let mut input = |name| self.options.text(name).map(|text| ColumnPath { names: path(&text) });
-        let (query_column, vector_column) = (input("query_column"), input("query_vector_column"));
-        let query_column = Some(query_column.ok_or_else(|| self.missing("query_column"))?);
+        self.input("query_column").ok_or_else(|| self.missing("query_column"))
+    }
+
+    async fn join(&mut self, bound: &mut BoundCall) -> Result<()> {
+        let (columns, query_column) = (self.search_columns()?, Some(self.queries(bound)?));
+        let vector_column = self.input("query_vector_column");
         bound.k = self.options.number("k", 1..=MAX_JOIN_K)?.or(Some(DEFAULT_K));
         Snapshot::open(&self.table).await?;
         let vectors =
@@ -225,16 +258,12 @@ impl Call {
 
     /// The stored columns to return. One that has the name of an appended column gives way to it.
     fn columns(&mut self, function: Function, bound: &BoundCall) -> Result<Vec<String>> {
-        let appended = [
-            (SCORE, bound.search.is_some()),
-            (DISTANCE, bound.nearest.is_some()),
-            (RELEVANCE, bound.fusion.is_some()),
-            ("_query", function == Function::Join),
-            ("_rank", function == Function::Join),
-            (lance_core::ROW_ID, bound.with_row_id),
-        ];
-        let is_appended =
-            |name: &str| appended.iter().any(|(own, present)| *present && own.eq_ignore_ascii_case(name));
+        let beside = bound.measures.iter().filter(|_| function != Function::Job(Job::Duplicates));
+        let mut appended: Vec<_> = beside.map(|field| field.name.as_str()).collect();
+        appended.extend((!bound.queries.is_empty()).then_some("_query"));
+        appended.extend((function == Function::Join).then_some("_rank"));
+        appended.extend(bound.with_row_id.then_some(lance_core::ROW_ID));
+        let is_appended = |name: &str| appended.iter().any(|own| own.eq_ignore_ascii_case(name));
         let fields = &self.source.fields;
         let mut columns = Vec::new();
         for name in names(&mut self.options, "columns", fields)?.unwrap_or(vec!["*".to_string()]) {

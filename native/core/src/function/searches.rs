@@ -37,16 +37,15 @@ impl Call {
         Ok(columns)
     }
 
-    async fn search_column(&self, Named { column, name }: Named) -> Result<SearchColumn> {
-        if !column.is_text() {
-            return Err(Error::invalid(format!(
-                "column '{name}' cannot be searched; it must be STRING or ARRAY<STRING>"
-            )));
-        }
-        let path = Some(ColumnPath { names: column.path });
-        let analyser =
-            search::find_analyser(FindAnalyser { table: Some(self.table.clone()), column: path.clone() });
-        Ok(SearchColumn { path, analyser: analyser.await?, name })
+    /// That of the column's index, or the default.
+    pub(super) async fn analyser(&self, column: &SearchColumn) -> Result<String> {
+        search::find_analyser(FindAnalyser { table: Some(self.table.clone()), column: column.path.clone() })
+            .await
+    }
+
+    async fn search_column(&self, named: Named) -> Result<SearchColumn> {
+        let column = named.searched()?;
+        Ok(SearchColumn { analyser: self.analyser(&column).await?, ..column })
     }
 
     pub(super) async fn search(

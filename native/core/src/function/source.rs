@@ -1,9 +1,9 @@
 //! The columns that a table function sees: a table's own, or those of a view of it.
 
 use super::arguments::column;
-use crate::proto::Field;
 use crate::proto::call_function::ViewColumn;
 use crate::proto::sql_type::Kind;
+use crate::proto::{ColumnPath, Field, SearchColumn};
 use crate::table::Column;
 use crate::{Error, Result};
 
@@ -19,6 +19,19 @@ pub struct Named {
     pub column: Column,
     /// As the caller knows it.
     pub name: String,
+}
+
+impl Named {
+    /// Without its analyser.
+    pub fn searched(self) -> Result<SearchColumn> {
+        let Self { column, name } = self;
+        if !column.is_text() {
+            return Err(Error::invalid(format!(
+                "column '{name}' cannot be searched; it must be STRING or ARRAY<STRING>"
+            )));
+        }
+        Ok(SearchColumn { path: Some(ColumnPath { names: column.path }), analyser: String::new(), name })
+    }
 }
 
 impl Source {

@@ -4,7 +4,7 @@
 //! their statistics and postings, and it goes through the steps of a ranked scan: count, rank and fetch.
 
 mod condition;
-mod fetch;
+pub mod fetch;
 mod plan;
 mod queries;
 mod rank;
@@ -15,9 +15,10 @@ use lancet_search::collect::Top;
 use prost::Message;
 use roaring::RoaringTreemap;
 
-pub use self::plan::plan;
-use self::queries::Queries;
-use self::side::Side;
+pub use self::plan::{BATCH_BYTES, Planner, plan, texts_in_a_batch};
+pub use self::queries::Queries;
+pub use self::side::{Asked, Side};
+pub use self::wins::explanation;
 use crate::base::cache::Key;
 use crate::base::error::required;
 use crate::base::memory::with_room;
@@ -36,7 +37,7 @@ fn ranked_rows(spec: &JoinSpec) -> usize {
 }
 
 /// Refuses a batch with a word that can never be found. It runs once for each batch.
-async fn check_words(Side { program, .. }: &Side, spec: &JoinSpec) -> Result<()> {
+pub async fn check_words(Side { program, .. }: &Side, spec: &JoinSpec) -> Result<()> {
     refuse_lost_words(&program.fetcher.snapshot, &spec.table_name, &program.searcher.searches).await
 }
 
@@ -47,7 +48,7 @@ fn serialised(rows: &RoaringTreemap) -> Result<Vec<u8>> {
 }
 
 /// The rows that pass the join's filter, if it has one.
-fn allowed(spec: &JoinSpec) -> Result<Option<RoaringTreemap>> {
+pub fn allowed(spec: &JoinSpec) -> Result<Option<RoaringTreemap>> {
     let mut rows = RoaringTreemap::new();
     for bytes in &spec.allowed {
         rows |= RoaringTreemap::deserialize_from(bytes.as_slice())?;
@@ -124,7 +125,7 @@ pub async fn step(step: JoinStep, port: &Port) -> Result<reply::Kind> {
         }
         Kind::Fetch => {
             let tops = merged(spec, std::iter::once(&batch.winners))?;
-            fetch::emit(&open().await?[0], spec, &tops, &step.parts, port).await?;
+            wins::emit(&open().await?[0], spec, &tops, &step.parts, port).await?;
             return Ok(reply::Kind::Done(Empty {}));
         }
         Kind::Whole => {
@@ -137,7 +138,7 @@ pub async fn step(step: JoinStep, port: &Port) -> Result<reply::Kind> {
                 Ok((rank::rank(&sides, spec, &queries, &step.parts).await?, sides))
             };
             let (tops, sides) = with_room(search).await?;
-            fetch::emit(&sides[0], spec, &tops, &step.parts, port).await?;
+            wins::emit(&sides[0], spec, &tops, &step.parts, port).await?;
             return Ok(reply::Kind::Done(Empty {}));
         }
         Kind::Unspecified => return required(None),

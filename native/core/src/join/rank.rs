@@ -41,12 +41,9 @@ async fn each_batch<'f>(
     mut visit: impl FnMut(&[u64], Vec<(&'f Column, ArrayRef)>) -> Result<()>,
 ) -> Result<()> {
     let columns = filter.columns();
-    let roots: Vec<_> = columns.iter().map(|column| column.root.clone()).collect();
-    let mut batches = fetcher.fetch(&roots, rows).await?;
+    let mut batches = fetcher.fetch_values(columns.iter().copied().cloned().collect(), rows).await?;
     while let Some(batch) = batches.try_next().await? {
-        let values =
-            columns.iter().zip(&batch.columns).map(|(column, root)| Ok((*column, column.values(root)?)));
-        visit(&batch.addresses, values.collect::<Result<_>>()?)?;
+        visit(&batch.addresses, columns.iter().copied().zip(batch.columns).collect())?;
     }
     Ok(())
 }

@@ -25,9 +25,9 @@ pub struct Side {
 }
 
 /// A bad query string must be told from the thousand beside it.
-fn add_text(draft: &mut Draft, search: &Search, text: &[u8]) -> Result<usize> {
+fn add_text(draft: &mut Draft, function: &str, search: &Search, text: &[u8]) -> Result<usize> {
     let call = draft.searches.add(&Search { query: Some(text.to_vec()), ..search.clone() });
-    call.map_err(|error| error.context(format!("SEARCH_JOIN, for '{:.200}'", String::from_utf8_lossy(text))))
+    call.map_err(|error| error.context(format!("{function}, for '{:.200}'", String::from_utf8_lossy(text))))
 }
 
 impl Side {
@@ -36,8 +36,11 @@ impl Side {
         let (snapshot, mut drafts) = (Snapshot::open(required(spec.table.as_ref())?).await?, Vec::new());
         if let Some(search) = &spec.search {
             let mut draft = Draft::new(snapshot.clone());
-            let calls =
-                queries.texts(search.query())?.into_iter().map(|text| add_text(&mut draft, search, text));
+            let function = if spec.job.is_some() { "MATCH_JOIN" } else { "SEARCH_JOIN" };
+            let calls = queries
+                .texts(search.query())?
+                .into_iter()
+                .map(|text| add_text(&mut draft, function, search, text));
             drafts.push((Asked::Texts(calls.collect::<Result<_>>()?), draft));
         }
         if let Some(nearest) = &spec.nearest {

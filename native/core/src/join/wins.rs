@@ -6,17 +6,19 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Float32Array, Int32Array};
 use lancet_search::collect::Top;
 
+use super::fetch;
 use super::side::{Asked, Side};
 use crate::Result;
 use crate::base::error::required;
+use crate::base::port::Port;
 use crate::nearest::flipped;
 use crate::proto::{Field, Fusion, JoinSpec, ScanPart};
 use crate::search::explanations;
 use crate::table::{DISTANCE, RELEVANCE, SCORE, fragment_of};
 
 #[derive(Clone, Copy, Default)]
-pub struct Win {
-    pub address: u64,
+struct Win {
+    address: u64,
     query: usize,
     rank: i32,
     score: Option<f32>,
@@ -44,7 +46,7 @@ fn fused(fusion: &Fusion, by_score: &Top, by_distance: &Top) -> Vec<Win> {
 }
 
 /// By ascending address. `tops` has each query's, for each side.
-pub fn wins(spec: &JoinSpec, tops: &[Top]) -> Vec<Win> {
+fn wins(spec: &JoinSpec, tops: &[Top]) -> Vec<Win> {
     let (count, mut wins) = (tops.len() / (1 + usize::from(spec.fusion.is_some())), Vec::new());
     let alone = |(merit, address)| match spec.search {
         Some(_) => Win { address, score: Some(merit), ..Win::default() },
@@ -90,13 +92,14 @@ async fn explained(side: &Side, wins: &[Win], parts: &[ScanPart], field: &Field)
     explanations(&side.program.searcher.searches, &rows, field)
 }
 
-/// The one of a join's added columns that is neither the query, a measure nor the rank.
+/// The added column with the parts of the score, if the engine wants them.
 pub fn explanation(spec: &JoinSpec) -> Option<&Field> {
-    spec.added.last().filter(|field| field.name != "_rank")
+    spec.added.iter().find(|field| field.name == "parts")
 }
 
-/// The join's added columns, for all `wins`.
-pub async fn added(side: &Side, spec: &JoinSpec, wins: &[Win], parts: &[ScanPart]) -> Result<Vec<ArrayRef>> {
+/// Sends the winners. `side` is the first.
+pub async fn emit(side: &Side, spec: &JoinSpec, tops: &[Top], parts: &[ScanPart], port: &Port) -> Result<()> {
+    let wins = &wins(spec, tops);
     let measure = |of: fn(&Win) -> Option<f32>| Arc::new(wins.iter().map(of).collect::<Float32Array>());
     let number = |of: fn(&Win) -> i32| Arc::new(Int32Array::from_iter_values(wins.iter().map(of)));
     let mut columns = Vec::<ArrayRef>::new();
@@ -110,5 +113,5 @@ pub async fn added(side: &Side, spec: &JoinSpec, wins: &[Win], parts: &[ScanPart
             _ => Box::pin(explained(side, wins, parts, field)).await?,
         });
     }
-    Ok(columns)
+    fetch::emit(&side.program.fetcher, spec, wins.iter().map(|win| win.address), &columns, port).await
 }

@@ -14,7 +14,7 @@ use crate::Result;
 use crate::base::port::Route;
 use crate::base::settings::Execution;
 use crate::proto::comparison::Operator;
-use crate::proto::{ScanPart, ScanPlan};
+use crate::proto::{Field, ScanPart, ScanPlan};
 use crate::search::Corpus;
 use crate::segment::{Coverage, Source};
 use crate::table::FragmentSize;
@@ -103,7 +103,12 @@ impl Program {
         self.work(&self.candidates(), 0.0).parts
     }
 
-    /// Such work on some fragments. It also reads this share of the bytes of the rows that pass.
+    /// Parts for work that reads these columns of every row.
+    pub fn reading_parts(&self, fields: &[Field]) -> Vec<ScanPart> {
+        split::parts(self, &self.candidates(), split::share(&self.fetcher.snapshot, fields))
+    }
+
+    /// The work of [`Self::search_parts`] on some fragments. It also reads this share of the bytes of the rows that pass.
     pub fn work(&self, fragments: &[FragmentSize], share: f64) -> Work {
         let read = if self.has_search() { 0.0 } else { (share + self.filter_share()).min(1.0) };
         Work { parts: split::parts(self, fragments, read), route: self.route_over(fragments, share) }

@@ -142,7 +142,7 @@ impl Searcher {
     }
 
     /// The segment that covers `slices` and nothing else.
-    async fn whole_segment(&self, corpus: usize, slices: &[Slice]) -> Result<Option<Segment<'_>>> {
+    pub async fn whole_segment(&self, corpus: usize, slices: &[Slice]) -> Result<Option<Segment<'_>>> {
         let coverage = &self.sources[corpus].coverage;
         let Some(number) = slices.first().and_then(|slice| coverage.segment_of(slice.fragment)) else {
             return Ok(None);

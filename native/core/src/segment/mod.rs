@@ -182,6 +182,16 @@ impl<'a> Segment<'a> {
         }
     }
 
+    /// As [`TextReader::each_word`], if the segment is clean.
+    pub async fn each_word(
+        &self,
+        beginning: &[u8],
+        visit: impl FnMut(&[u8], u32) -> Result<()> + Send,
+    ) -> Result<Option<Totals>> {
+        let Some(totals) = self.totals_if_clean().await? else { return Ok(None) };
+        Ok(self.reader.each_word(beginning, visit).await?.map(|()| totals))
+    }
+
     /// It reads no postings, and leaves out wildcards.
     pub async fn frequencies<'p>(&self, patterns: &'p [Pattern]) -> Result<Counted<'p>> {
         let expanded = self.expand(patterns, |_| true).await?;

@@ -17,7 +17,7 @@ use lance::dataset::{ProjectionRequest, TakeBuilder};
 use lance_core::datatypes::{BlobHandling, Field as StoredField, Schema};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
-use super::{FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of};
+use super::{Column, FRAGMENT_ID, ROW_ADDRESS, SCORE, Snapshot, address, damage, fragment_of};
 use crate::base::error::required;
 use crate::base::metrics::Metrics;
 use crate::base::runtime::{BATCH_BYTES, READ_AHEAD_BYTES};
@@ -79,6 +79,16 @@ impl Fetcher {
     pub async fn fetch(&self, fields: &[Field], selection: Selection) -> Result<Batches> {
         let layouts = fields.iter().map(|field| Ok((field.name.clone(), layout(field)?)));
         self.fetch_as(fields, layouts.collect::<Result<_>>()?, selection).await
+    }
+
+    /// The same for columns that may lie inside structs.
+    pub async fn fetch_values(&self, columns: Vec<Column>, selection: Selection) -> Result<Batches> {
+        let roots: Vec<_> = columns.iter().map(|column| column.root.clone()).collect();
+        let inside = move |Fetched { addresses, columns: roots }| {
+            let values = columns.iter().zip(&roots).map(|(column, root)| column.values(root));
+            ready(values.collect::<Result<_>>().map(|columns| Fetched { addresses, columns }))
+        };
+        Ok(self.fetch(&roots, selection).await?.and_then(inside).boxed())
     }
 
     /// The same for values that are written again, with all that SQL does not show of them.

@@ -37,7 +37,7 @@ use lance_table::io::deletion::relative_deletion_file_path;
 pub use self::adoption::Adopted;
 pub use self::batches::DEFAULT_BATCH_ROWS;
 pub use self::column::Column;
-pub use self::fetch::{Fetched, Fetcher, Selection, addresses_of, arrange, selection};
+pub use self::fetch::{Batches, Fetched, Fetcher, Selection, addresses_of, arrange, selection};
 pub use self::identity::place;
 use self::load::{load, written_at};
 use self::partitioning::Scheme;

@@ -53,10 +53,12 @@ class CatalystBridge extends Bridge {
     extensions.injectPlanNormalizationRule(_ => Guarded("updates of single columns", NarrowUpdates.apply))
 
     extensions.injectOptimizerRule(_ => Guarded("search pushdown", PushSearches.apply))
+    extensions.injectOptimizerRule(_ => Guarded("joins on a search", JoinByMatch.apply))
     extensions.injectOptimizerRule(_ => Guarded("column pruning for SEARCH_JOIN", PruneJoinColumns.apply))
     extensions.injectPreCBORule(_ =>
       Guarded(StatementVersions.Feature, PinVersions.apply, PinVersions.isNeededBy)
     )
+    extensions.injectPreCBORule(_ => Guarded("counts of MATCH_JOIN", Counts.ofMatches))
     extensions.injectPreCBORule(_ => Guarded("references to blobs", DeferBlobs.apply))
     extensions.injectPreCBORule(_ => Guarded("column pruning for streams", PruneStreams.apply))
 

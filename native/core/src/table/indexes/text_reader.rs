@@ -149,6 +149,17 @@ impl<'a> TextReader<'a> {
             .collect())
     }
 
+    /// Visits the words with this beginning, each with its documents in one partition. `None` without a sound
+    /// guide, and what it visited is then void.
+    pub async fn each_word(
+        &self,
+        beginning: &[u8],
+        visit: impl FnMut(&[u8], u32) -> Result<()> + Send,
+    ) -> Result<Option<()>> {
+        let Some(guide) = self.guide().await? else { return Ok(None) };
+        self.unless_failed(guide.each_word(beginning, visit, self.metrics).await)
+    }
+
     /// Visits the lists of a wildcard's words, each with its partition. One may come twice.
     pub async fn each_list(
         &self,

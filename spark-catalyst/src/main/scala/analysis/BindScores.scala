@@ -107,7 +107,7 @@ object BindScores {
   def unscored(name: String): Exception = Internals.analysisError(
     s"$name needs a search of a Lance table's own columns, such as lance_match(body, 'text'), in the WHERE clause of the " +
       "SELECT that reads it or below, and not under NOT or CASE. Rows that GROUP BY, DISTINCT or UNION has merged have no " +
-      "score; select it before that. The query must be constant; for one from another table, as with LATERAL, use SEARCH_JOIN"
+      "score; select it before that. The query must be constant; for one from another table, as with LATERAL, use SEARCH_JOIN or MATCH_JOIN"
   )
 
   private final class Binder(read: AttributeSet, lineage: Lineage) {

@@ -32,10 +32,7 @@ final case class Found(
   }
 
   def withAddress(name: String): Found = {
-    val (wider, address) = widened { relation =>
-      val own = relation.output.find(_.name == name).getOrElse(AttributeReference(name, LongType, false)())
-      (Internals.copy(relation) { case _: Seq[_] => (relation.output :+ own).distinct }, own)
-    }
+    val (wider, address) = widened(Found.addressed(_, name))
     copy(plan = wider, columns = columns :+ address)
   }
 
@@ -61,4 +58,10 @@ object Found {
 
   /** Spark's top-k makes room for twice its limit at once. Past this one, a sort that can spill does the work. */
   val MaxTopK: Int = 1 << 20
+
+  /** With `_rowaddr` or `_rowid`. */
+  def addressed(relation: DataSourceV2Relation, name: String): Sink.Sunk = {
+    val own = relation.output.find(_.name == name).getOrElse(AttributeReference(name, LongType, false)())
+    (Internals.copy(relation) { case _: Seq[_] => (relation.output :+ own).distinct }, own)
+  }
 }

@@ -36,23 +36,27 @@ object JoinFilter extends PredicateHelper {
   def pending(condition: Expression, queries: LogicalPlan, table: LogicalPlan): LogicalPlan =
     Filter(condition, Join(queries, table, Cross, None, JoinHint.NONE))
 
-  def apply(plan: LogicalPlan): LogicalPlan = plan.resolveOperatorsUp {
-    case join @ SearchJoin(_, _, _, _, _, Seq(filter @ Filter(condition, both: Join), _*), _, _)
-        if filter.resolved =>
-      val (values, lineage) = (ArrayBuffer.empty[Alias], new Lineage(both.right))
-      def outline(part: Expression): Outline.Builder =
-        (Outline.newBuilder.setName(part.nodeName), lineage.of(part, Seq(both.right))) match {
-          case (own, _) if part.references.subsetOf(both.left.outputSet) =>
-            values += Alias(part, s"__value${values.length}")()
-            own.setInput(values.last.name)
-          case (own, Seq(Some(stored))) => own.setColumn(Types.path(stored.path: _*))
-          case (own, _) =>
-            if (part.isInstanceOf[Cast])
-              own.setTarget(Types.toFields(new StructType().add("", part.dataType)).get(0))
-            part.children.foldLeft(own)((all, child) => all.addOperands(outline(child)))
-        }
-      val (own, queries) = (outline(condition).build, Project(both.left.output ++ values, both.left))
-      val children = join.children.updated(0, queries)
-      join.copy(inputs = children.flatMap(_.output), children = children, condition = Some(own))
+  private object Pending {
+    def unapply(join: SearchJoin): Option[(SearchJoin, Expression, Join)] = join.children.headOption.collect {
+      case filter @ Filter(condition, both: Join) if filter.resolved => (join, condition, both)
+    }
+  }
+
+  def apply(plan: LogicalPlan): LogicalPlan = plan.resolveOperatorsUp { case Pending(join, condition, both) =>
+    val (values, lineage) = (ArrayBuffer.empty[Alias], new Lineage(both.right))
+    def outline(part: Expression): Outline.Builder =
+      (Outline.newBuilder.setName(part.nodeName), lineage.of(part, Seq(both.right))) match {
+        case (own, _) if part.references.subsetOf(both.left.outputSet) =>
+          values += Alias(part, s"__value${values.length}")()
+          own.setInput(values.last.name)
+        case (own, Seq(Some(stored))) => own.setColumn(Types.path(stored.path: _*))
+        case (own, _) =>
+          if (part.isInstanceOf[Cast])
+            own.setTarget(Types.toFields(new StructType().add("", part.dataType)).get(0))
+          part.children.foldLeft(own)((all, child) => all.addOperands(outline(child)))
+      }
+    val (own, queries) = (outline(condition).build, Project(both.left.output ++ values, both.left))
+    val all = join.values ++ values.map(_.toAttribute)
+    join.copy(values = all, children = join.children.updated(0, queries), condition = Some(own))
   }
 }

@@ -38,7 +38,7 @@ final class Lineage(root: LogicalPlan) {
         val isOfCommit = table.info.getChanges && position >= table.schema.length - 3
         Seq(Some(Stored(table, plan.output(position), below)).filterNot(_ => isOfCommit))
       case join: SearchJoin =>
-        Seq(join.columns.lift(position).map(Stored(join.table, _, below)))
+        Seq((join.columns ++ join.partners).lift(position).map(Stored(join.table, _, below)))
       case union: Union => union.children.flatMap(alongside)
       case reference: CTERelationRef => definitions.get(reference.cteId).toSeq.flatMap(alongside)
       case _ =>

@@ -12,24 +12,29 @@ import org.apache.spark.sql.types._
 import compat.Internals
 
 /**
- * The best rows of a table for each query. The first child has each query's whole row, and then its values.
- * A second, if there is a filter, has the addresses of the rows that pass it.
+ * The best rows of a table for each query, or the result of a corpus job.
  *
- * `added` are the query's row, the measures, the rank, and perhaps the parts of the score.
+ * The first child has the queries, if there are any: the `fields` that come back as `asked`, and the `values`
+ * that Rust reads. The last, if there is a filter, has the `address` of each row that passes it.
+ * `partners` are the columns of a pair's second row, and `added` is what Rust computes.
  */
 final case class SearchJoin(
     table: LancetTable,
     call: BoundCall,
     columns: Seq[Attribute],
+    partners: Seq[Attribute],
+    asked: Seq[Attribute],
     added: Seq[Attribute],
-    inputs: Seq[Attribute],
+    fields: Seq[Attribute],
+    values: Seq[Attribute],
+    address: Option[Attribute],
     children: Seq[LogicalPlan],
     version: Option[TableRef] = None,
     condition: Option[Outline] = None
 ) extends LogicalPlan
     with MultiInstanceRelation {
 
-  override def output: Seq[Attribute] = columns ++ added
+  override def output: Seq[Attribute] = columns ++ partners ++ asked ++ added
   override def producedAttributes: AttributeSet = outputSet
 
   /** The call holds credentials. */
@@ -38,8 +43,10 @@ final case class SearchJoin(
   /** Spark's guess is the size of the queries, and it would broadcast the result. */
   override def stats: Statistics = Statistics(BigInt(Long.MaxValue))
 
-  override def newInstance(): SearchJoin =
-    copy(columns = columns.map(_.newInstance()), added = added.map(_.newInstance()))
+  override def newInstance(): SearchJoin = {
+    def anew(own: Seq[Attribute]) = own.map(_.newInstance())
+    copy(columns = anew(columns), partners = anew(partners), asked = anew(asked), added = anew(added))
+  }
 
   override protected def withNewChildrenInternal(children: IndexedSeq[LogicalPlan]): SearchJoin =
     copy(children = children)
@@ -47,27 +54,102 @@ final case class SearchJoin(
 
 object SearchJoin {
 
+  /** With no columns yet. All of the queries' columns come back, and `rows` has the table's, with their address. */
+  def over(
+      table: LancetTable,
+      call: BoundCall,
+      queries: Option[LogicalPlan],
+      values: Seq[Alias],
+      rows: Option[Sink.Sunk]
+  ): SearchJoin = {
+    val fields = queries.toList.flatMap(_.output).map(Alias(_, "__field")())
+    val (own, read) = (fields.map(_.toAttribute), values.map(_.toAttribute))
+    val passing = rows.collect {
+      case (plan, address) if plan.exists(_.isInstanceOf[Filter]) =>
+        Project(Seq(Alias(address, "__address")()), plan)
+    }
+    val children = queries.map(Project(fields ++ values, _)).toList ++ passing
+    SearchJoin(
+      table,
+      call,
+      Nil,
+      Nil,
+      own.map(_.newInstance()),
+      Nil,
+      own,
+      read,
+      passing.map(_.output.head),
+      children
+    )
+  }
+
+  /** Puts `rows` in the place of a view's table. Its filters are applied already, and `beside` passes its projections. */
+  def under(view: LogicalPlan, beside: Seq[Attribute])(rows: Seq[Attribute] => LogicalPlan): LogicalPlan =
+    view.transformUp {
+      case relation: LeafNode => rows(relation.output)
+      case Project(list, child) => Project(list ++ beside, child)
+      case Filter(_, child) => child
+    }
+
+  def struct(name: String, names: Seq[String], values: Seq[Expression]): Alias =
+    Alias(
+      CreateNamedStruct(names.zip(values).flatMap { case (own, value) => Seq(Literal(own), value) }),
+      name
+    )()
+
+  private def start(
+      source: () => Found,
+      call: BoundCall,
+      queries: Option[LogicalPlan],
+      values: Seq[Alias],
+      filter: Option[Expression]
+  ): SearchJoin = {
+    val rows = source().where(filter)
+    val rank = Seq(StructField("_rank", IntegerType, false)).filterNot(_ => call.hasJob)
+    val added = Types.toSpark(call.getMeasuresList) ++ rank
+    over(rows.table, call, queries, values, Some((rows.plan, rows.address)))
+      .copy(added = added.map(own => AttributeReference(own.name, own.dataType, own.nullable)()))
+  }
+
   /** Each call of `source` gives the rows of the table, or of a view that only selects and filters. */
   def of(source: () => Found, call: BoundCall, queries: LogicalPlan, filter: Option[Expression]): Found = {
     val paths = Seq("__text" -> call.getTextColumn, "__vector" -> call.getVectorColumn)
     val values = paths.collect { case (name, path) if path.getNamesCount > 0 => input(queries, name, path) }
-    val row = CreateNamedStruct(queries.output.flatMap(field => Seq(Literal(field.name), field)))
-    val asked = Project(Alias(row, "_query")() +: values, queries)
     val (own, shared) = JoinFilter.split(filter)
-    val passing = Seq(source().where(shared)).filter(_.plan.exists(_.isInstanceOf[Filter]))
-    val first = own.fold[LogicalPlan](asked)(JoinFilter.pending(_, asked, source().plan))
-    val children = first +: passing.map(rows => Project(Seq(rows.address), rows.plan))
-    val fields = StructField("_query", row.dataType, false) +: Types.toSpark(call.getMeasuresList)
-    val added = (fields :+ StructField("_rank", IntegerType, false)).map(own =>
-      AttributeReference(own.name, own.dataType, own.nullable)()
-    )
-    val (rows, inputs) = (source().copy(added = added), asked.output ++ passing.map(_.address))
-    // A view's filters are among those of the passing rows, and its columns are made of the winners.
-    rows.map(_.transformUp {
-      case relation: LeafNode => SearchJoin(rows.table, call, relation.output, added, inputs, children)
-      case Project(list, child) => Project(list ++ added, child)
-      case Filter(_, child) => child
-    })
+    val plain = start(source, call, Some(queries), values, shared)
+    val names = queries.output.map(_.name)
+    // With no top k, it makes no difference that the filter comes after the join.
+    val (before, after) = if (call.hasJob) (None, own) else (own, None)
+    val join = before.fold(plain) { condition =>
+      val first = plain.children.head
+      val asked = Project(first.output :+ struct("_query", names, plain.fields), first)
+      plain.copy(children = plain.children.updated(0, JoinFilter.pending(condition, asked, source().plan)))
+    }
+    val row = struct("_query", names, join.asked)
+    val added = row.toAttribute +: join.added
+    source()
+      .copy(added = added)
+      .map(under(_, added)(columns => Project(columns ++ (row +: join.added), join.copy(columns = columns))))
+      .where(after)
+  }
+
+  /** A job without queries. Each of a pair's rows is a struct of the `returned` columns. */
+  def alone(
+      source: () => Found,
+      call: BoundCall,
+      filter: Option[Expression],
+      returned: Seq[String]
+  ): LogicalPlan = {
+    val job = start(source, call, None, Nil, filter)
+    if (!call.getJob.hasDuplicates) Project(job.added, job)
+    else {
+      val (left, right) = (source(), source())
+      val both = under(right.plan, left.plan.output ++ job.added) { partners =>
+        under(left.plan, partners ++ job.added)(columns => job.copy(columns = columns, partners = partners))
+      }
+      def row(name: String, side: Found) = struct(name, returned, returned.map(side.column))
+      Project(Seq(row("_left", left), row("_right", right)) ++ job.added, both)
+    }
   }
 
   private def input(queries: LogicalPlan, name: String, path: ColumnPath): Alias = {

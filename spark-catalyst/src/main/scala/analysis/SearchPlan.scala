@@ -25,16 +25,24 @@ final class SearchPlan(
   private val filter = if (call.hasFilter) Some(parser.parseExpression(call.getFilter)) else None
   private val (before, after) = if (call.getPrefilter) (filter, None) else (None, filter)
 
+  private val isJoin = call.hasTextColumn || call.hasVectorColumn
+  private val returned = Seq.tabulate(call.getColumnsCount)(call.getColumns)
+
   def build(queries: => LogicalPlan): LogicalPlan = {
-    val (k, offset, isJoin) = (call.getK, call.getOffset, call.hasTextColumn || call.hasVectorColumn)
     view
-      .filter(_ => isJoin || call.hasFusion)
+      .filter(_ => isJoin || call.hasFusion || call.hasJob)
       .foreach(_.foreach {
         case _: Project | _: Filter | _: SubqueryAlias | _: View | _: DataSourceV2Relation =>
         case _ =>
           throw Internals
             .analysisError("this search needs a view that only selects and filters; join its result instead")
       })
+    if (call.hasJob && !isJoin) SearchJoin.alone(() => source(), call, filter, returned ++ rowId)
+    else searching(queries)
+  }
+
+  private def searching(queries: => LogicalPlan): LogicalPlan = {
+    val (k, offset) = (call.getK, call.getOffset)
     lazy val join = SearchJoin.of(() => source(), call, queries, before)
     val found =
       if (!call.getQueries.isEmpty) join
@@ -45,7 +53,6 @@ final class SearchPlan(
     val named =
       if (isJoin) found.added
       else found.added.zipWithIndex.map { case (own, at) => Alias(own, call.getMeasures(at).getName)() }
-    val returned = Seq.tabulate(call.getColumnsCount)(call.getColumns)
     Project(returned.map(found.column) ++ named ++ rowId.map(found.column), found.where(after).plan)
   }
 

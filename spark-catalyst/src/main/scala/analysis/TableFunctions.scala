@@ -22,7 +22,11 @@ object TableFunctions {
     "search" -> "SEARCH(table, query[, k[, options]])",
     "vector_search" -> "VECTOR_SEARCH(table, query_vector[, k[, options]])",
     "hybrid_search" -> "HYBRID_SEARCH(table, query_vector, query[, k[, options]])",
-    "search_join" -> "SEARCH_JOIN(table, search_column, queries, query_column[, k[, options[, filter]]])"
+    "search_join" -> "SEARCH_JOIN(table, search_column, queries, query_column[, k[, options[, filter]]])",
+    "match_join" -> "MATCH_JOIN(table, search_column, queries, query_column[, options[, filter]])",
+    "overlap_join" -> "OVERLAP_JOIN(table, search_column, queries, query_column[, n[, options[, filter]]])",
+    "near_duplicates" -> "NEAR_DUPLICATES(table, search_column[, threshold[, options[, filter]]])",
+    "terms" -> "TERMS(table, search_column[, options[, filter]])"
   )
 
   def descriptions: Seq[(FunctionIdentifier, ExpressionInfo, Seq[Expression] => LogicalPlan)] =

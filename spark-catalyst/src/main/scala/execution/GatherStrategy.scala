@@ -9,7 +9,7 @@ import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
 
 import analysis.Found
 import compat.Guard
-import optimizer.CountFacets
+import optimizer.{CountFacets, Counts}
 
 /** Plans counts or a top-k, with the projections, filters, sort and limit above it, as one driver-side step. */
 object GatherStrategy extends SparkStrategy {
@@ -70,7 +70,7 @@ object GatherStrategy extends SparkStrategy {
   private def groupsUnder(plan: LogicalPlan): Option[LancetScan] = plan match {
     case relation: DataSourceV2ScanRelation =>
       Some(relation.scan).collect { case scan: LancetScan if scan.mayGatherGroups => scan }
-    case _ if CountFacets.passesRows(plan) && isSimple(plan) => groupsUnder(plan.children.head)
+    case _ if Counts.passesRows(plan) && isSimple(plan) => groupsUnder(plan.children.head)
     case _ => None
   }
 

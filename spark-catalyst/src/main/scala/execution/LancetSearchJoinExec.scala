@@ -18,26 +18,30 @@ final case class LancetSearchJoinExec(
     description: String,
     @transient spec: JoinSpec,
     output: Seq[Attribute],
-    inputs: Seq[Attribute],
+    fields: Seq[Attribute],
+    values: Seq[Attribute],
     children: Seq[SparkPlan]
 ) extends SparkPlan {
 
   override lazy val metrics: Map[String, SQLMetric] = LancetGatherExec.metrics(sparkContext)
 
+  override def nodeName: String = if (spec.hasJob) "LancetCorpusJob" else super.nodeName
   override def producedAttributes: AttributeSet = outputSet
   override def stringArgs: Iterator[Any] = Iterator(table, output, description)
 
   override protected def doExecute(): RDD[InternalRow] = {
-    val planned = spec.toBuilder.setFiltered(children.length > 1)
-    children
-      .drop(1)
-      .flatMap(LancetSearchJoinExec.bitmaps)
-      .foreach(rows => planned.addAllowed(unsafeWrap(rows)))
+    val planned = spec.toBuilder
+    if (spec.getFiltered)
+      LancetSearchJoinExec.bitmaps(children.last).foreach(rows => planned.addAllowed(unsafeWrap(rows)))
     val plan = Engine.call(Request.newBuilder.setPlanJoin(planned)).getJoinPlan
     plan.getWarningsList.forEach(warning => logWarning(warning.replace("{table}", table)))
-    val queries =
-      BindReferences.bindReferences[Expression](inputs.take(1 + spec.getInputsCount), children.head.output)
-    new JoinSteps(plan, metrics, schema, spec.getColumnsCount).run(children.head.execute(), queries)
+    val calls = new StepCalls(metrics)
+    if (values.isEmpty) new Stages(calls, schema).run(sparkContext, plan)
+    else {
+      val steps = new JoinSteps(calls, schema, spec.getColumnsCount, fields.length)
+      def bound(own: Seq[Attribute]) = BindReferences.bindReferences[Expression](own, children.head.output)
+      steps.run(plan, QueryBatches(children.head.execute(), bound(fields), bound(values), plan, spec.hasJob))
+    }
   }
 
   override protected def withNewChildrenInternal(children: IndexedSeq[SparkPlan]): LancetSearchJoinExec =

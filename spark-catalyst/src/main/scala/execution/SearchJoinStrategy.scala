@@ -22,17 +22,21 @@ object SearchJoinStrategy extends SparkStrategy {
       Types.toFields(
         StructType(columns.map(own => StructField(own.name, own.dataType, own.nullable, own.metadata)))
       )
+    val query = Seq(AttributeReference("_query", IntegerType)()).filter(_ => join.values.nonEmpty)
     val spec = JoinSpec.newBuilder
       .setTable(join.version.getOrElse(join.table.resolve(java.util.Collections.emptyMap())))
       .addAllColumns(fields(join.columns))
-      .addAllInputs(fields(join.inputs.tail.dropRight(join.children.length - 1)))
-      .addAllAdded(fields(AttributeReference("_query", IntegerType)() +: join.added.tail))
+      .addAllPartners(fields(join.partners))
+      .addAllInputs(fields(join.values))
+      .addAllAdded(fields(query ++ join.added))
+      .setFiltered(join.address.nonEmpty)
       .setTableName(join.table.name)
       .setK(join.call.getK + join.call.getOffset)
       .setSettings(Engine.settings())
     if (join.call.hasSearch) spec.setSearch(join.call.getSearch)
     if (join.call.hasNearest) spec.setNearest(join.call.getNearest)
     if (join.call.hasFusion) spec.setFusion(join.call.getFusion)
+    if (join.call.hasJob) spec.setJob(join.call.getJob)
     join.condition.foreach(spec.setCondition)
     val description = Engine.call(Request.newBuilder.setPlanJoin(spec)).getJoinPlan.getDescription
     LancetSearchJoinExec(
@@ -40,7 +44,8 @@ object SearchJoinStrategy extends SparkStrategy {
       description,
       spec.build,
       join.output,
-      join.inputs,
+      join.fields,
+      join.values,
       join.children.map(planLater)
     )
   }

@@ -8,7 +8,6 @@ import io.lancet.proto
 import io.lancet.spark.{Engine, Types}
 import io.lancet.spark.scan.LancetScan
 import org.apache.spark.sql.catalyst.expressions._
-import org.apache.spark.sql.catalyst.expressions.aggregate.{AggregateExpression, Count, Sum}
 import org.apache.spark.sql.catalyst.plans.logical._
 import org.apache.spark.sql.catalyst.util.DateTimeUtils
 import org.apache.spark.sql.execution.datasources.v2.DataSourceV2ScanRelation
@@ -23,28 +22,10 @@ import compat.Internals
 object CountFacets {
   private val Horizon = Instant.parse("2100-01-01T00:00:00Z")
 
-  def apply(counts: Aggregate): Option[LogicalPlan] = {
-    val steps = counts.collect { case step => step }
-    val expressions = steps.init.flatMap {
-      case Project(list, _) => list.filterNot(_.isInstanceOf[Attribute])
-      case step => step.expressions
-    }
+  def apply(counts: Aggregate): Option[LogicalPlan] = Counts.summed(counts) { (leaf, above) =>
     val zones =
-      expressions.flatMap(_.collect { case own: TimeZoneAwareExpression => own.timeZoneId }.flatten).distinct
-    val isPlain =
-      counts.groupingExpressions.nonEmpty && zones.length < 2 && steps.tail.init.forall(passesRows)
-    val onlyCounts = expressions.forall(_.deterministic) && !expressions.exists(_.exists {
-      case AggregateExpression(Count(Seq(one: Literal)), _, false, None, _) => one.value == null
-      case other => other.isInstanceOf[AggregateExpression]
-    })
-    Some(steps.last).filter(_ => isPlain && onlyCounts).flatMap(counting(_, expressions, zones)).map { scan =>
-      val sum = new Sum(scan.output.last).toAggregateExpression()
-      counts.transformUp {
-        case _: LeafNode => scan
-        case Project(list, child) => Project(list :+ scan.output.last, child)
-        case top: Aggregate => top.transformExpressionsUp { case _: AggregateExpression => sum }
-      }
-    }
+      above.flatMap(_.collect { case own: TimeZoneAwareExpression => own.timeZoneId }.flatten).distinct
+    if (counts.groupingExpressions.nonEmpty && zones.length < 2) counting(leaf, above, zones) else None
   }
 
   /** The same columns, and a count after them. */
@@ -53,7 +34,7 @@ object CountFacets {
       .collect { case own: DataSourceV2ScanRelation if own.keyGroupedPartitioning.isEmpty => own.scan }
       .flatMap {
         case scan: LancetScan if !scan.spec.getCount && scan.spec.getFiltersCount > 0 =>
-          val schema = scan.readSchema.add("__count", LongType, false)
+          val schema = scan.readSchema.add(Counts.Name, LongType, false)
           val spec = scan.spec.toBuilder.setCount(true).addAggregates(proto.Aggregate.newBuilder)
           spec.clearColumns().addAllColumns(Types.toFields(schema))
           leaf.output.foreach(column => spec.addFacets(Types.path(column.name)))
@@ -65,15 +46,10 @@ object CountFacets {
           else
             Some(Internals.copy(leaf) {
               case _: LancetScan => scan.`with`(spec.build, schema)
-              case _: Seq[_] => leaf.output :+ AttributeReference("__count", LongType, nullable = false)()
+              case _: Seq[_] => leaf.output :+ Counts.column()
             })
         case _ => None
       }
-
-  def passesRows(step: LogicalPlan): Boolean = step match {
-    case generate: Generate => generate.generator.isInstanceOf[Explode]
-    case _ => step.isInstanceOf[Project] || step.isInstanceOf[Filter]
-  }
 
   private def uses(column: Attribute, expression: Expression): Seq[String] = {
     def is(time: Expression): Boolean = time match {

@@ -17,8 +17,9 @@ object PinVersions {
   }
 
   def apply(plan: LogicalPlan): LogicalPlan = plan
-    .transformUp { case join: SearchJoin =>
-      join.copy(version = Some(join.table.resolve(Collections.emptyMap())))
+    .transformUp {
+      case join: SearchJoin if join.version.isEmpty =>
+        join.copy(version = Some(join.table.resolve(Collections.emptyMap())))
     }
     .transformAllExpressions {
       case search: Search if search.vocabulary.nonEmpty =>

@@ -1,6 +1,6 @@
 //! Finds words by a guide, and reads their lists out of Lance's file.
 
-mod wildcard;
+mod walk;
 
 use std::ops::Range;
 use std::sync::Arc;
