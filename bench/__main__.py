@@ -12,6 +12,7 @@ from pathlib import Path
 
 from . import (
     core,
+    corpus_jobs,
     growth,
     indexing,
     join,
@@ -51,6 +52,9 @@ SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure | str]]] = {
     "join": join.short,
     "join-long": join.long,
     "join-64m": join.small_budget,
+    "match-join": corpus_jobs.match_join,
+    "overlap-join": corpus_jobs.overlap_join,
+    "near-duplicates": corpus_jobs.near_duplicates,
     "vector-build": vectors.build,
     "vector-join": vectors.indexed_join,
     "vector-exact": vectors.exact_join,
@@ -63,6 +67,7 @@ SECTIONS: dict[str, Callable[[Workspace], Iterator[Figure | str]]] = {
     "partition-planning": partitions.planning,
     "growth": growth.text,
     "growth-join": growth.text_join,
+    "growth-corpus": growth.jobs,
     "growth-vectors": growth.vector_joins,
     "segments": segments.run,
     "wide-rows": wide_rows.run,
@@ -74,11 +79,12 @@ LINUX_ONLY = [
     "partition-planning",
     "growth",
     "growth-join",
+    "growth-corpus",
     "growth-vectors",
     "segments",
     "wide-rows",
 ]
-OPTIONAL = [*LINUX_ONLY, "s3"]
+OPTIONAL = [*LINUX_ONLY, "s3", "match-join", "overlap-join", "near-duplicates"]
 
 
 def arguments(cache: Path) -> argparse.Namespace:
@@ -90,7 +96,12 @@ def arguments(cache: Path) -> argparse.Namespace:
     add("--saved", action="store_true", help="run nothing; print and draw what earlier runs saved")
     add("--rows", type=int, default=1_000_000, help="documents in the corpus; half as many vectors")
     add("--builds", type=int, default=1, help="timed full builds on each side")
-    add("--rounds", type=int, default=3, help="timed rounds of join, vector-join, vector-exact and unindexed")
+    add(
+        "--rounds",
+        type=int,
+        default=3,
+        help="timed rounds of join, match-join, vector-join, vector-exact and unindexed",
+    )
     add("--packages", type=Path, metavar="DIR", help="holds the corpus's .deb files; if None, apt-get does")
     add("--judged", type=Path, metavar="DIR", help=f"holds {', '.join(relevance.FILES)}")
     add("--questions", type=int, help="queries in a round of a text join; if None, one for 50 rows")

@@ -146,6 +146,27 @@ class Lancet:
             f"FROM SEARCH_JOIN({arguments}, 10, {literal(options)})"
         ).toPandas()
 
+    def _job(self, columns: str, function: str, arguments: str = "", rest: str = "") -> pd.DataFrame:
+        call = f"{function}({literal(self.name)}, 'body'{arguments})"
+        return self.spark.sql(f"SELECT {columns} FROM {call} {rest}").toPandas()
+
+    def rule_counts(self, rules: str) -> dict[int, int]:
+        rows = self._job("_query.id, count(*)", "MATCH_JOIN", f", {literal(rules)}, 'query'", "GROUP BY 1")
+        return dict(rows.itertuples(index=False, name=None))
+
+    def overlaps(self, items: str) -> pd.DataFrame:
+        columns = "id, _query.id AS item, _coverage, size(_spans)"
+        return self._job(columns, "OVERLAP_JOIN", f", {literal(items)}, 'query'")
+
+    def duplicates(self, options: str = "") -> set[tuple[int, int]]:
+        arguments = f", 0.8, {literal('key=id, all_pairs=true, ' + options)}"
+        rows = self._job("_left.id AS one, _right.id AS other", "NEAR_DUPLICATES", arguments)
+        return set(rows.itertuples(index=False, name=None))
+
+    def vocabulary(self) -> tuple[int, ...]:
+        """The terms, and their occurrences."""
+        return tuple(self._job("count(*), sum(total_freq)", "TERMS").iloc[0])
+
 
 def pylance_query(query: str, kind: str) -> FullTextQuery:
     if kind == "phrase":

@@ -1,13 +1,15 @@
 """Time and peak memory at one and at ten times the rows. Each heavy step runs once, in a new JVM."""
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from . import budget, corpus, embeddings, engines, join, vectors
+from . import budget, corpus, corpus_jobs, embeddings, engines, join, vectors
 from .corpus import Corpus
 from .embeddings import Embeddings
 from .engines import Lancet, Pylance
@@ -111,6 +113,34 @@ def text_join(work: Workspace) -> Iterator[Figure]:
     few, many, queries = text_tables(work)
     singles, joined = queries.mixed(TIMED), queries.of(3, work.options.questions // 4)
     yield from figures(*(search_and_join(work, size, singles, joined) for size in (few, many)))
+
+
+def run_jobs(work: Workspace, size: Size, small: Lancet, rules: Path, items: Path) -> Steps:
+    steps: dict[str, Callable[[Lancet], Callable[[], object]]] = {
+        "MATCH_JOIN, counted by rule": lambda table: partial(table.rule_counts, rules.name),
+        "OVERLAP_JOIN": lambda table: partial(table.overlaps, items.name),
+        "TERMS": lambda table: table.vocabulary,
+        "NEAR_DUPLICATES": lambda table: table.duplicates,
+    }
+    with budget.metered(work, size.source.folder) as meter:
+        for folder in rules, items:
+            meter.jvm.run(engines.view, folder.name, folder)
+        # A cold JVM would flatter the ratio.
+        for step in steps.values():
+            meter.jvm.run(step(small))
+        return Steps(
+            size.steps.rows, meter.alone, {name: meter.cost(step(size.table)) for name, step in steps.items()}
+        )
+
+
+def jobs(work: Workspace) -> Iterator[Figure]:
+    few, many, queries = text_tables(work)
+    count, small = work.options.questions, Lancet.at(work.spark, work.new_path())
+    small.write(corpus.generated(work.packages, min(WARM_UP_ROWS, work.rows)).folder)
+    texts = corpus_jobs.rules(queries, count // 2), corpus_jobs.items(few.source.bodies(), count, seed=0)
+    rules, items = (work.questions(pa.array(own)) for own in texts)
+    for figure in figures(*(run_jobs(work, size, small, rules, items) for size in (few, many))):
+        yield replace(figure, target=12) if figure.unit == "s" else figure
 
 
 def build_and_joins(work: Workspace, rows: int, queries: np.ndarray) -> Steps:

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import lance
 import tantivy
@@ -28,6 +27,7 @@ ANALYSER = "lance"
 STOP_WORDS = "stop-words.txt"
 # Few enough that the processes end together, and enough that passing them costs little.
 CHUNK_QUERIES = 25
+COUNT = {"rows": {"value_count": {"field": "id"}}}
 
 # The two analysers fold a few spellings differently, such as those with `½` and `º`. So few rows have them.
 FOLDED_ROWS = 10
@@ -95,9 +95,9 @@ class Tantivy:
         return [(int(key or 0), score) for key, (score, _) in zip(keys, hits, strict=True)]
 
     def count(self, query: str) -> int:
-        # The package's type stubs lack the count.
-        found: Any = self.searcher.search(self.index.parse_query(query, ["body"]), 1)
-        return int(found.count)
+        # A search would score its rows as it counts them.
+        found = self.searcher.aggregate(self.index.parse_query(query, ["body"]), COUNT)
+        return int(found["rows"]["value"])
 
 
 @cache
@@ -109,6 +109,10 @@ def top(folder: Path, query: str) -> Ranking:
     return opened(folder).top(query)
 
 
+def count(folder: Path, query: str) -> int:
+    return opened(folder).count(query)
+
+
 class Searchers:
     """Processes, because threads would share Python's lock while they parse a query and list its hits."""
 
@@ -117,6 +121,9 @@ class Searchers:
 
     def tops(self, queries: list[str]) -> list[Ranking]:
         return list(self._pool.map(top, [self._folder] * len(queries), queries, chunksize=CHUNK_QUERIES))
+
+    def counts(self, queries: list[str]) -> list[int]:
+        return list(self._pool.map(count, [self._folder] * len(queries), queries, chunksize=CHUNK_QUERIES))
 
 
 @contextmanager

@@ -16,6 +16,24 @@ PAPERS = [
     (7, "Shock waves", "a shock wave meets a boundary layer", 1960),
     (8, "Cold fusion", "retracted", 1989),
 ]
+QUESTION = "How many kilograms of flour does the baker need for three hundred loaves of rye bread?"
+ESSAY = " ".join(f"The shock stands {metres} metres behind the throat." for metres in range(9))
+CRAWL = [
+    (1, ESSAY),
+    (2, "Win the jackpot at our casino, and feel the shock!"),
+    (3, f"Homework. {QUESTION.upper()} Answer: 150."),
+    (4, f"{ESSAY} Share this"),
+    (5, "A recipe for rye bread."),
+    (6, "a recipe for Rye Bread"),
+    (7, "Casino night: free spins and a jackpot"),
+    (8, "Another jackpot"),
+    (9, None),
+]
+FILES = {
+    "papers": (PAPERS, ["id", "title", "body", "year"]),
+    "crawl": (CRAWL, ["id", "body"]),
+    "benchmark": ([("baker", QUESTION)], ["name", "question"]),
+}
 SOURCE = "parquet.`/data/papers.parquet`"
 
 # What an example may take for granted. Each is made for a page that uses it and does not create it.
@@ -63,6 +81,7 @@ def here_and_now(statement, folder):
     return re.sub("TIMESTAMP AS OF '[^']*'", f"TIMESTAMP AS OF '{datetime.now().astimezone()}'", statement)
 
 
+CLEANING = ROOT / "docs/corpus-jobs.md"
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if examples(page)]
 
 
@@ -71,17 +90,32 @@ def test_the_readmes_example_is_found():
     assert PAGES[0].name == "README.md"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(spark, tmp_path, page):
-    papers = pa.table(list(zip(*PAPERS, strict=True)), ["id", "title", "body", "year"])
-    pq.write_table(papers, tmp_path / "papers.parquet")
+def run(spark, tmp_path, page):
+    """Gives the session, and each statement's rows."""
+    for name, (rows, columns) in FILES.items():
+        pq.write_table(pa.table(list(zip(*rows, strict=True)), columns), tmp_path / f"{name}.parquet")
     session = spark.newSession()
     session.conf.set("spark.sql.catalog.lance.root", str(tmp_path / "warehouse"))
-    statements = examples(page)
+    statements, results = examples(page), {}
     for statement in [*preparations(statements), *statements]:
         if SPARK < (3, 5) and NEEDS_35.search(statement):
             continue
         try:
-            session.sql(here_and_now(statement, tmp_path)).collect()
+            results[statement] = session.sql(here_and_now(statement, tmp_path)).collect()
         except Exception as error:
             raise AssertionError(f"{page.name}: {statement}") from error
+    return session, results
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != CLEANING], ids=lambda page: page.name)
+def test_the_examples_run(spark, tmp_path, page):
+    run(spark, tmp_path, page)
+
+
+def test_the_corpus_comes_out_clean(spark, tmp_path):
+    session, results = run(spark, tmp_path, CLEANING)
+    [terms] = (rows for statement, rows in results.items() if "TERMS" in statement)
+    assert terms == [("casino", 2, 2), ("jackpot", 2, 3)]
+    tables = {name: sorted(session.table(f"lance.db.{name}").collect()) for name in ["leaks", "training"]}
+    assert tables["leaks"] == [(3, "baker", 1.0, [QUESTION.upper()[:-1]])]
+    assert tables["training"] == [(1, ESSAY, ["physics"]), (*CRAWL[4], []), (9, None, [])]
