@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 from pyspark.ml.feature import HashingTF, MinHashLSH, NGram, RegexTokenizer
 from pyspark.sql import DataFrame
@@ -126,7 +127,10 @@ def overlap_join(work: Workspace) -> Iterator[Figure]:
     agreement = len(sampled & dropped) / len(sampled | dropped) if sampled | dropped else 1
     check_overlap("rows with a leak", agreement, LEAST_AGREEMENT)
     label = f"OVERLAP_JOIN, {count:,} items of {ITEM_WORDS} words"
-    note = f"{len(pairs):,} pairs; the peer read one row in {FILTERED_ONE_IN}, where both flag {agreement:.1%} of either's"
+    note = (
+        f"{len(pairs):,} pairs; the peer read one row in {FILTERED_ONE_IN}; "
+        f"of those that either side flags, both flag {agreement:.1%}"
+    )
     yield Figure(
         label, seconds, f"datatrove {DATATROVE}", theirs * FILTERED_ONE_IN, 0.05, note=note, peak=peak
     )
@@ -140,7 +144,8 @@ def minhash_lsh(rows: DataFrame) -> set[tuple[int, int]]:
     model = MinHashLSH(inputCol="set", outputCol="hashes", numHashTables=HASH_TABLES, seed=0).fit(sets)
     # It keeps the distances below its limit.
     pairs = model.approxSimilarityJoin(sets, sets, 1 - THRESHOLD + 1e-9).where("datasetA.id < datasetB.id")
-    return set(pairs.select("datasetA.id", "datasetB.id").toPandas().itertuples(index=False, name=None))
+    found: pd.DataFrame = pairs.select("datasetA.id", "datasetB.id").toPandas()
+    return set(found.itertuples(index=False, name=None))
 
 
 def near_duplicates(work: Workspace) -> Iterator[Figure]:
@@ -156,7 +161,8 @@ def near_duplicates(work: Workspace) -> Iterator[Figure]:
         return f"{len(pairs & exact.answer) / max(1, len(exact.answer)):.1%}"
 
     peer, label = "Spark ML's MinHashLSH", f"NEAR_DUPLICATES at {THRESHOLD}"
-    note = f"{len(exact.answer):,} pairs; the peer's recall is {recall(found)}, and it has {len(found - exact.answer):,} others"
+    others = len(found - exact.answer)
+    note = f"{len(exact.answer):,} pairs; the peer's recall is {recall(found)}, and it has {others:,} others"
     yield Figure(f"{label}, exact", exact.seconds, peer, theirs, 0.2, note=note, peak=exact.peak)
     note = f"our recall is {recall(sketched.answer)}"
     yield Figure(f"{label}, by MinHash", sketched.seconds, peer, theirs, note=note, peak=sketched.peak)

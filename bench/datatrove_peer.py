@@ -1,6 +1,6 @@
-"""datatrove's n-gram filter in one process: datatrove_peer.py ITEMS ROWS N. It prints its time and what it drops.
+"""datatrove's n-gram filter in one process, with packages of its own: datatrove_peer.py ITEMS ROWS N.
 
-It runs as a script, with packages of its own. datatrove's indexer needs lighteval, so this makes the index.
+It prints its time and the rows that it drops. datatrove's indexer needs lighteval, so this makes the index.
 """
 
 import json

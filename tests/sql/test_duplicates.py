@@ -74,6 +74,7 @@ def test_no_pair_is_missed_and_none_is_false(docs):
     pairs = expected(LIVE)
     assert {0.8, 1.0} < {similarity for _, _, similarity in pairs}
     assert sorted(docs(PAIRS % "")) == pairs
+    assert sorted(docs(PAIRS % ", 0.8F")) == pairs
 
 
 @pytest.mark.parametrize(

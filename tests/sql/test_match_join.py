@@ -1,6 +1,7 @@
 """MATCH_JOIN and the plain joins that become it, against brute force and against the nested loop."""
 
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -133,6 +134,9 @@ def test_a_rule_names_only_the_listed_columns(docs):
 def test_a_bad_rule_is_quoted_even_if_no_row_passes(docs):
     ask(docs, ["fox", "(oak OR elm"])
     docs.fails(f"SELECT id FROM {JOIN % ', NULL, %r' % 'id < 0'}", "MATCH_JOIN, for '(oak OR elm'", "bracket")
+    docs.fails(f"SELECT id FROM {JOIN % ', %r' % 'fuzziness=1'}", "give syntax=match")
+    # A rule that the join's condition rules out is not read.
+    assert docs("SELECT n FROM rules ANTI JOIN {t} ON n = 0 AND lance_query(body, query)") == [(1,)]
 
 
 def test_a_filter_may_ask_for_new_rows_and_use_the_rule(docs):
@@ -150,6 +154,7 @@ def test_a_view_and_a_table_argument(docs):
 
 
 ON = "lance_query(d.body, r.query)"
+NESTED = re.compile("NestedLoop|Cartesian")
 PLAIN = [
     f"SELECT d.*, r.* FROM %s d JOIN rules r ON {ON}",
     f"SELECT id FROM %s d ANTI JOIN rules r ON {ON} AND r.n <> 4",
@@ -165,6 +170,7 @@ PLAIN = [
     f"SELECT id, n FROM %s d JOIN rules r ON {ON} WHERE lance_match(title, 'elm')",
     f"SELECT id, EXISTS (SELECT 1 FROM rules r WHERE {ON} AND n = 0) FROM %s d WHERE id < 0 OR"
     f" EXISTS (SELECT 1 FROM rules r WHERE {ON} AND n = 2)",
+    f"SELECT id, r.n, s.n FROM %s d JOIN rules r ON {ON} JOIN rules s ON lance_match(title, s.query)",
     "SELECT id, n FROM %s d JOIN rules r ON lance_multi_match(query, title, body)",
 ]
 
@@ -172,7 +178,8 @@ PLAIN = [
 @pytest.mark.parametrize("query", [pytest.param(PLAIN[0], marks=pytest.mark.core), *PLAIN[1:]])
 def test_a_plain_join_gets_the_plan_and_the_rows_of_the_nested_loop(docs, query):
     fast, slow = (query.replace("%s", table) for table in ["{t}", "plain"])
-    assert "MATCH_JOIN" in docs.plan(fast) and "MATCH_JOIN" not in docs.plan(slow)
+    plan = docs.plan(fast)
+    assert "MATCH_JOIN" in plan and not NESTED.search(plan) and NESTED.search(docs.plan(slow))
     assert Counter(docs(fast)) == Counter(docs(slow)) != {}
 
 

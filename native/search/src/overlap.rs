@@ -165,8 +165,8 @@ impl Runs {
         hits.sort_unstable();
     }
 
-    /// Visits the queries that have a run of the sorted `hits`.
-    pub fn each_query(&self, hits: &[Hit], mut visit: impl FnMut(Shared)) {
+    /// The queries that have a run of the sorted `hits`.
+    pub fn shared(&self, hits: &[Hit]) -> impl Iterator<Item = Shared> + use<'_> {
         let (mut covered, mut places) = (Vec::new(), Vec::new());
         for same in hits.chunk_by(|one, other| one.run == other.run) {
             let before = |place: &u32| Some(self.earlier[*place as usize]).filter(|own| *own != NO_PLACE);
@@ -175,9 +175,10 @@ impl Runs {
             covered.push(merged(same.iter().map(|hit| hit.start..hit.end)));
         }
         places.sort_unstable();
-        let owner = |(place, _): &(u32, usize)| self.queries.owners[*place as usize];
-        for own in places.chunk_by(|one, other| owner(one) == owner(other)) {
-            checkpoint();
+        let (owner, mut done) = (|(place, _): &(u32, usize)| self.queries.owners[*place as usize], 0);
+        std::iter::from_fn(move || {
+            let own = places[done..].chunk_by(|one, other| owner(one) == owner(other)).next()?;
+            done += own.len();
             let (query, length) = (owner(&own[0]), self.queries.run(own[0].0).len() as u32);
             let inside: usize =
                 merged(own.iter().map(|(place, _)| *place..place + length)).iter().map(Range::len).sum();
@@ -187,8 +188,8 @@ impl Runs {
             let mut words: Vec<_> = runs.iter().flat_map(|run| &covered[*run]).cloned().collect();
             words.sort_by_key(|range| range.start);
             let coverage = inside as f64 / f64::from(self.queries.sizes[query as usize]);
-            visit(Shared { query, runs: runs.len(), coverage, words: merged(words.into_iter()) });
-        }
+            Some(Shared { query, runs: runs.len(), coverage, words: merged(words.into_iter()) })
+        })
     }
 }
 
@@ -221,9 +222,9 @@ mod tests {
             let text = [text(2 * n + 9), vec![UNKNOWN], text(2 * n + 9)].concat();
             let sizes = queries.iter().map(|query| query.len() as u32).collect();
             let runs = Runs::with_filter(queries.concat(), sizes, n as u32, [1, 4, 1 << 16][round % 3]);
-            let (mut hits, mut found, mut expected) = (Vec::new(), Vec::new(), Vec::new());
+            let (mut hits, mut expected) = (Vec::new(), Vec::new());
             runs.find(&text, &mut hits);
-            runs.each_query(&hits, |shared| found.push(shared));
+            let found: Vec<_> = runs.shared(&hits).collect();
             for (words, query) in queries.iter().zip(0..).filter(|(words, _)| !words.is_empty()) {
                 let length = n.min(words.len());
                 let both =

@@ -14,6 +14,8 @@ use crate::proto::Slice;
 use crate::search::{Explanation, Searches, SliceSearch, explanations};
 use crate::table::{SCORE, address, bitset, live_rows};
 
+/// The column with the number of pairs that a row stands for.
+pub const COUNT: &str = "__count";
 /// What a pair takes until it is sent, and what the parts of its score do.
 const PAIR_BYTES: usize = 128;
 const EXPLAINED_PAIR_BYTES: usize = 8 << 10;
@@ -42,7 +44,7 @@ impl Output<'_> {
         for field in &spec.added {
             added.push(match field.name.as_str() {
                 "_query" => Arc::new(Int32Array::from(std::mem::take(&mut pairs.rules))),
-                "__count" => Arc::new(Int64Array::from(std::mem::take(&mut pairs.counts))),
+                COUNT => Arc::new(Int64Array::from(std::mem::take(&mut pairs.counts))),
                 SCORE => Arc::new(Float32Array::from(std::mem::take(&mut pairs.scores))),
                 _ => explanations(self.searches, &pairs.explanations, field)?,
             });
@@ -61,11 +63,9 @@ impl Output<'_> {
 
     /// One row that stands for `count` pairs.
     async fn add_counted(&mut self, address: u64, rule: usize, count: u64) -> Result<()> {
-        if count > 0 {
-            self.pairs.addresses.push(address);
-            self.pairs.rules.push(rule as i32);
-            self.pairs.counts.push(count as i64);
-        }
+        self.pairs.addresses.push(address);
+        self.pairs.rules.push(rule as i32);
+        self.pairs.counts.push(count as i64);
         self.relieve().await
     }
 
@@ -81,7 +81,7 @@ impl Output<'_> {
         loop {
             let (rows, pairs) = (Vec::from_iter(left.by_ref().take(self.most)), &mut self.pairs);
             if rows.is_empty() {
-                return self.relieve().await;
+                return Ok(());
             }
             if wants(spec, SCORE) {
                 pairs.scores.extend(search.scorer(&[call], &found).await?.scores(&rows));
@@ -122,13 +122,28 @@ async fn candidates(task: &Task<'_>, slice: Slice) -> Result<FixedBitSet> {
     Ok(rows)
 }
 
+/// What a row of the result stands for.
+#[derive(PartialEq)]
+enum Grain {
+    Pair,
+    /// All the pairs of one rule in this part, or of one row.
+    Rule,
+    Row,
+}
+
 pub async fn find(task: &Task<'_>) -> Result<()> {
     let (spec, slices, (side, calls)) = (task.spec, &task.step.slices, open(task).await?);
+    let grain = match wants(spec, COUNT) {
+        false => Grain::Pair,
+        true if spec.columns.is_empty() => Grain::Rule,
+        true => Grain::Row,
+    };
     let most = task.room / if explanation(spec).is_some() { EXPLAINED_PAIR_BYTES } else { PAIR_BYTES };
     let searcher = &side.program.searcher;
     let mut output =
         Output { task, searches: &searcher.searches, pairs: Pairs::default(), most: most.max(1) };
-    let items: Vec<_> = calls.iter().map(|call| vec![*call]).collect();
+    let (items, mut by_rule): (Vec<_>, _) =
+        (calls.iter().map(|call| vec![*call]).collect(), vec![0; calls.len()]);
     for (rules, group) in searcher.in_groups(&items, slices).await? {
         with_room(|| group.read_ahead(slices)).await?;
         for slice in slices {
@@ -137,32 +152,29 @@ pub async fn find(task: &Task<'_>) -> Result<()> {
                 continue;
             }
             let mut search = with_room(|| group.slice(*slice)).await?;
-            let by_row = wants(spec, "__count") && !spec.columns.is_empty();
-            let rows = if by_row { (slice.end - slice.start) as usize } else { 0 };
-            let (_held, mut counts) =
+            let rows = if grain == Grain::Row { (slice.end - slice.start) as usize } else { 0 };
+            let (_held, mut by_row) =
                 (Reservation::new(4 * rows, "the rules of each row")?, vec![0_u32; rows]);
             for (rule, call) in rules.clone().map(|rule| (rule, calls[rule])) {
-                if !search.may_match(call) {
-                    continue;
-                }
-                if by_row {
-                    search
-                        .matching(call, &within)
-                        .await?
-                        .ones()
-                        .for_each(|row| counts[row - slice.start as usize] += 1);
-                    output.relieve().await?;
-                } else if wants(spec, "__count") {
-                    output.add_counted(0, rule, search.count(call, &within).await?).await?;
-                } else {
-                    output.add_each(&mut search, rule, call, &within).await?;
+                tokio::task::consume_budget().await;
+                match grain {
+                    _ if !search.may_match(call) => {}
+                    Grain::Pair => output.add_each(&mut search, rule, call, &within).await?,
+                    Grain::Rule => by_rule[rule] += search.count(call, &within).await?,
+                    Grain::Row => {
+                        let found = search.matching(call, &within).await?;
+                        found.ones().for_each(|row| by_row[row - slice.start as usize] += 1);
+                    }
                 }
                 search.forget();
             }
-            for (row, count) in (slice.start..).zip(counts).filter(|(_, count)| *count > 0) {
+            for (row, count) in (slice.start..).zip(by_row).filter(|(_, count)| *count > 0) {
                 output.add_counted(address(slice.fragment, row), 0, count.into()).await?;
             }
         }
+    }
+    for (rule, count) in by_rule.into_iter().enumerate().filter(|(_, count)| *count > 0) {
+        output.add_counted(0, rule, count).await?;
     }
     output.send().await
 }

@@ -24,10 +24,11 @@ use crate::base::error::required;
 use crate::base::memory::Reservation;
 use crate::base::port::Port;
 use crate::base::runtime::runtime;
+use crate::join::allowed;
 use crate::proto::corpus_job::Kind as Job;
 use crate::proto::corpus_step::Kind;
 use crate::proto::{CorpusStep, Empty, JoinBatch, JoinSpec, SearchColumn, Slice, Value, reply, value};
-use crate::table::{Column, DEFAULT_BATCH_ROWS, Fetcher, Selection, Snapshot};
+use crate::table::{Column, DEFAULT_BATCH_ROWS, Fetcher, Selection, Snapshot, selection};
 
 fn wants(spec: &JoinSpec, added: &str) -> bool {
     spec.added.iter().any(|field| field.name == added)
@@ -70,7 +71,7 @@ impl Task<'_> {
     /// Those of them that pass the filter.
     fn rows(&self) -> Selection {
         let all = RoaringTreemap::from_bitmaps(self.all_rows());
-        crate::table::selection(&self.allowed.iter().fold(all, |all, allowed| all & allowed))
+        selection(&self.allowed.iter().fold(all, |all, allowed| all & allowed))
     }
 
     async fn batch(&self) -> Result<JoinBatch> {
@@ -84,8 +85,7 @@ pub async fn step(step: CorpusStep, port: &Port) -> Result<reply::Kind> {
     let fetcher = Fetcher { snapshot, metrics: port.metrics.clone(), batch_rows: DEFAULT_BATCH_ROWS };
     let room = runtime()?.build_bytes() / 2;
     let _held = Reservation::granted(room);
-    let task =
-        &Task { step: &step, spec, port, fetcher, allowed: crate::join::allowed(spec)?, room: room as usize };
+    let task = &Task { step: &step, spec, port, fetcher, allowed: allowed(spec)?, room: room as usize };
     let count = |count: usize| reply::Kind::Value(Value { kind: Some(value::Kind::Integer(count as i64)) });
     let batch = |batch: JoinBatch| reply::Kind::Opaque(batch.encode_to_vec());
     let done = |()| reply::Kind::Done(Empty {});

@@ -192,14 +192,15 @@ pub async fn find(task: &Task<'_>, job: &Overlap) -> Result<()> {
                 continue;
             }
             let places = if wants(task.spec, "_spans") { places(&analyser, &text) } else { Vec::new() };
-            sought.runs.each_query(&hits, |shared| {
+            for shared in sought.runs.shared(&hits) {
+                tokio::task::consume_budget().await;
                 let shared = Shared { words: spans(&shared.words, &places), ..shared };
                 held += PAIR_BYTES * (1 + shared.words.len());
                 pairs.push(Pair { address: *address, shared });
-            });
-            if held > task.room / 2 {
-                held = 0;
-                send(task, std::mem::take(&mut pairs)).await?;
+                if held > task.room / 2 {
+                    held = 0;
+                    send(task, std::mem::take(&mut pairs)).await?;
+                }
             }
         }
     }

@@ -1,8 +1,10 @@
 //! Plans a corpus job: its parts of the table, and its steps.
 
+use std::collections::HashMap;
+
 use prost::Message;
 
-use super::{duplicates, terms, text_of, wants};
+use super::{duplicates, matches, terms, text_of, wants};
 use crate::Result;
 use crate::base::cache::Key;
 use crate::base::error::required;
@@ -52,7 +54,7 @@ impl Steps<'_> {
 /// Those with a row that passes the filter.
 fn passing(planner: &Planner, mut parts: Vec<ScanPart>) -> Vec<ScanPart> {
     if let Some(allowed) = &planner.allowed {
-        let rows: std::collections::HashMap<_, _> = allowed.bitmaps().collect();
+        let rows: HashMap<_, _> = allowed.bitmaps().collect();
         let has_rows = |slice: &Slice| {
             rows.get(&slice.fragment).is_some_and(|rows| rows.range_cardinality(slice.start..slice.end) > 0)
         };
@@ -84,7 +86,7 @@ async fn of_matches(planner: &Planner, port: &Port) -> Result<JoinPlan> {
     let needs_statistics = is_scored || SearchOptions::of(required(spec.search.as_ref())?)?.is_capped();
     let round =
         (needs_statistics && !parts.is_empty()).then(|| planner.round(join_step::Kind::Count, &whole));
-    let facts = [(is_scored, "scored"), (wants(spec, "__count"), "counted in the postings")];
+    let facts = [(is_scored, "scored"), (wants(spec, matches::COUNT), "counted in the postings")];
     let facts = facts.into_iter().filter(|(holds, _)| *holds).map(|(_, fact)| fact.to_string());
     Ok(JoinPlan {
         description: described("MATCH_JOIN", program, facts),

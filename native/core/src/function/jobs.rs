@@ -92,7 +92,13 @@ impl Call {
         match self.options.choice("syntax", &["query", "match", "phrase", "text"])? {
             Some("phrase") => self.options.add("phrase", "true".to_string()),
             Some("match" | "text") => Ok(()),
-            _ => self.options.add("syntax", "query".to_string()),
+            _ => {
+                self.options.refuse(
+                    &["fuzziness", "max_expansions"],
+                    "write word~1 in a rule, or give syntax=match",
+                )?;
+                self.options.add("syntax", "query".to_string())
+            }
         }
     }
 

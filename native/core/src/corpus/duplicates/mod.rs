@@ -7,6 +7,7 @@ mod identical;
 mod propose;
 mod verify;
 
+use arrow::array::ArrayRef;
 use arrow::row::{RowConverter, Rows, SortField};
 use bytes::{Buf, BufMut};
 use futures::TryStreamExt;
@@ -129,7 +130,7 @@ impl Reader {
             }
             self.batch = None;
             let Some(batch) = required(self.batches.as_mut())?.try_next().await? else { return Ok(None) };
-            let sortable = |keys: &arrow::array::ArrayRef| {
+            let sortable = |keys: &ArrayRef| {
                 RowConverter::new(vec![SortField::new(keys.data_type().clone())])?
                     .convert_columns(&batch.columns[1..])
             };

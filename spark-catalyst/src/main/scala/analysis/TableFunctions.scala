@@ -77,8 +77,11 @@ object TableFunctions {
     arguments.foreach { case (name, expression) =>
       val subquery = subqueries.find(_.child eq expression)
       val standIn = subquery.map(_.name).orElse(queries.filter(_ eq expression).map(_ => "TABLE"))
-      val value =
-        Constant.unapply(standIn.fold(expression)(Literal(_))).flatMap(toValue(_, expression.dataType))
+      val value = Constant.unapply(standIn.fold(expression)(Literal(_))).flatMap {
+        // Widened, 0.8F would be above a similarity of four fifths.
+        case number: Float => toValue(number.toString.toDouble, DoubleType)
+        case other => toValue(other, expression.dataType)
+      }
       val checked = value.getOrElse {
         val rule =
           s"arguments must be constant strings, numbers, booleans or arrays, and ${expression.sql} is none"

@@ -47,7 +47,8 @@ object Counts {
     }
     val onlyCounts = expressions.forall(_.deterministic) && !expressions.exists(_.exists {
       case AggregateExpression(Count(Seq(one: Literal)), _, false, None, _) => one.value == null
-      case other => other.isInstanceOf[AggregateExpression]
+      // Spark 3.4 has an aggregate in Python as a plain function.
+      case other => other.isInstanceOf[AggregateExpression] || other.isInstanceOf[PythonUDF]
     })
     Some(source).filter(_ => onlyCounts).flatMap(counting(_, expressions)).map { counted =>
       val count = counted.output.last

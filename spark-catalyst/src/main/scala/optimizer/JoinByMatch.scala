@@ -20,11 +20,11 @@ import expressions.Search
  * has an equality too stays as it is: it is no nested loop, and may leave far fewer pairs to test.
  */
 object JoinByMatch extends PredicateHelper {
-  def apply(plan: LogicalPlan): LogicalPlan = plan.transformUp(byMatch.orElse {
+  def apply(plan: LogicalPlan): LogicalPlan = plan.transformDown(byMatch.orElse {
     // Spark makes these joins too late for this rule.
     case filter: Filter if filter.condition.exists(own => own.isInstanceOf[Exists] && hasSearch(own)) =>
       val joined = RewritePredicateSubquery(filter)
-      Some(joined.transformUp(byMatch)).filterNot(_ fastEquals joined).getOrElse(filter)
+      Some(joined.transformDown(byMatch)).filterNot(_ fastEquals joined).getOrElse(filter)
   })
 
   private def hasSearch(expression: Expression): Boolean = expression.exists(_.isInstanceOf[Search])
@@ -68,12 +68,10 @@ object JoinByMatch extends PredicateHelper {
       }
     else
       Some(Alias(query, "__rule")()).filter(_ => texts.isFetchable).map { rule =>
-        val text = rule.toAttribute
-        joined(
-          rules,
-          texts.pairs(Aggregate(Seq(text), Seq(text), Project(Seq(rule), rules)), text),
-          EqualTo(query, text)
-        )
+        val (text, wanted) =
+          (rule.toAttribute, rest.filter(canEvaluate(_, rules)).foldRight(rules)(Filter(_, _)))
+        val distinct = Aggregate(Seq(text), Seq(text), Project(Seq(rule), wanted))
+        joined(rules, texts.pairs(distinct, text), EqualTo(query, text))
       }
   }
 
