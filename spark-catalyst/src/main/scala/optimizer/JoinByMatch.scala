@@ -22,9 +22,10 @@ import expressions.Search
 object JoinByMatch extends PredicateHelper {
   def apply(plan: LogicalPlan): LogicalPlan = plan.transformDown(byMatch.orElse {
     // Spark makes these joins too late for this rule.
-    case filter: Filter if filter.condition.exists(own => own.isInstanceOf[Exists] && hasSearch(own)) =>
-      val joined = RewritePredicateSubquery(filter)
-      Some(joined.transformDown(byMatch)).filterNot(_ fastEquals joined).getOrElse(filter)
+    case step @ (_: Filter | _: Project)
+        if step.expressions.exists(_.exists(own => own.isInstanceOf[Exists] && hasSearch(own))) =>
+      val joined = RewritePredicateSubquery(step)
+      Some(joined.transformDown(byMatch)).filterNot(_ fastEquals joined).getOrElse(step)
   })
 
   private def hasSearch(expression: Expression): Boolean = expression.exists(_.isInstanceOf[Search])
