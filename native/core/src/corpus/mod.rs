@@ -28,7 +28,10 @@ use crate::join::allowed;
 use crate::proto::corpus_job::Kind as Job;
 use crate::proto::corpus_step::Kind;
 use crate::proto::{CorpusStep, Empty, JoinBatch, JoinSpec, SearchColumn, Slice, Value, reply, value};
-use crate::table::{Column, DEFAULT_BATCH_ROWS, Fetcher, Selection, Snapshot, selection};
+use crate::table::{Column, Fetcher, Selection, Snapshot, selection};
+
+/// Analysing text is far slower than reading it.
+const READ_AHEAD_BYTES: u64 = 16 << 20;
 
 fn wants(spec: &JoinSpec, added: &str) -> bool {
     spec.added.iter().any(|field| field.name == added)
@@ -82,7 +85,8 @@ impl Task<'_> {
 pub async fn step(step: CorpusStep, port: &Port) -> Result<reply::Kind> {
     let spec = required(step.spec.as_ref())?;
     let snapshot = Snapshot::open(required(spec.table.as_ref())?).await?;
-    let fetcher = Fetcher { snapshot, metrics: port.metrics.clone(), batch_rows: DEFAULT_BATCH_ROWS };
+    let fetcher =
+        Fetcher { read_ahead_bytes: READ_AHEAD_BYTES, ..Fetcher::new(snapshot, port.metrics.clone()) };
     let room = runtime()?.build_bytes() / 2;
     let _held = Reservation::granted(room);
     let task = &Task { step: &step, spec, port, fetcher, allowed: allowed(spec)?, room: room as usize };

@@ -11,7 +11,7 @@ use crate::Result;
 use crate::base::cancel::blocking;
 use crate::proto::corpus_step::Kind;
 
-const MAX_WAITING_BYTES: usize = 8 << 20;
+const MAX_WAITING_BYTES: usize = 4 << 20;
 
 /// The records that this task is fed, in order.
 pub async fn received(task: &Task<'_>) -> Result<Sorted> {

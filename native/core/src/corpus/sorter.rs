@@ -16,9 +16,9 @@ use crate::base::error::required;
 use crate::base::spill::{Spill, SpillReader};
 
 const HEADER_BYTES: usize = 20;
-const READ_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=256 << 10;
+const READ_BYTES: std::ops::RangeInclusive<usize> = 4 << 10..=64 << 10;
 /// Longer runs are no faster, and a cancelled call waits for one.
-const MAX_RUN_BYTES: usize = 32 << 20;
+const MAX_RUN_BYTES: usize = 12 << 20;
 
 pub fn write_record(into: &mut impl Write, key: u128, bytes: &[u8]) -> Result<()> {
     into.write_all(&key.to_le_bytes())?;

@@ -35,7 +35,7 @@ impl<'a> Version<'a> {
             TableRef { version: side.version, written_at: side.written_at, ..required(spec.table.clone())? };
         let batch_rows = ReadOptions::of(&spec.options, spec.settings.as_ref())?.batch_rows;
         let fetcher =
-            Fetcher { snapshot: Snapshot::open(&table).await?, metrics: port.metrics.clone(), batch_rows };
+            Fetcher { batch_rows, ..Fetcher::new(Snapshot::open(&table).await?, port.metrics.clone()) };
         Ok(Self { fetcher, side })
     }
 

@@ -25,7 +25,7 @@ pub async fn read(
     fragments: &[u32],
 ) -> Result<impl Stream<Item = Result<Batch>> + Unpin + use<>> {
     let batch_rows = snapshot.build_batch_rows(fragments, required(column.id)?).await?;
-    let fetcher = Fetcher { snapshot: snapshot.clone(), metrics: Arc::default(), batch_rows };
+    let fetcher = Fetcher { batch_rows, ..Fetcher::unmetered(snapshot) };
     let mut fields = vec![column.root.clone()];
     fields.extend(snapshot.has_stable_row_ids().then(|| Field::new(lance_core::ROW_ID, Kind::Bigint)));
     let whole = |id: &u32| {

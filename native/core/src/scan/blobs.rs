@@ -50,8 +50,7 @@ fn parse(reference: &[u8]) -> Option<(u64, u64)> {
 pub async fn read_blobs(request: ReadBlobs, port: &Port) -> Result<()> {
     let snapshot = Snapshot::open(required(request.table.as_ref())?).await?;
     let fields = [find_field(&snapshot.fields, &request.column)?.clone()];
-    let (schema, fetcher) =
-        (output_schema(&fields)?, Fetcher { metrics: port.metrics.clone(), ..Fetcher::unmetered(&snapshot) });
+    let (schema, fetcher) = (output_schema(&fields)?, Fetcher::new(snapshot.clone(), port.metrics.clone()));
     let references: Vec<_> = request.references.iter().map(|reference| parse(reference)).collect();
     let mut rest = &references[..];
     while !rest.is_empty() {

@@ -99,7 +99,7 @@ impl Draft {
         if !snapshot.scheme.is_empty() {
             truths = filter.truths(&snapshot.scheme, proved.insert(Proved::of(&snapshot).await?));
         }
-        let fetcher = Fetcher { snapshot, metrics: metrics.clone(), batch_rows: options.batch_rows };
+        let fetcher = Fetcher { batch_rows: options.batch_rows, ..Fetcher::new(snapshot, metrics.clone()) };
         let searcher = Searcher::new(searches, fetcher.clone()).await?;
         Ok(Program {
             fetcher,

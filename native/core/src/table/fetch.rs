@@ -37,6 +37,7 @@ pub struct Fetcher {
     pub snapshot: Arc<Snapshot>,
     pub metrics: Arc<Metrics>,
     pub batch_rows: usize,
+    pub read_ahead_bytes: u64,
 }
 
 pub struct Fetched {
@@ -55,9 +56,13 @@ pub fn selection(addresses: &RoaringTreemap) -> Selection {
 }
 
 impl Fetcher {
+    pub fn new(snapshot: Arc<Snapshot>, metrics: Arc<Metrics>) -> Self {
+        Self { snapshot, metrics, batch_rows: super::DEFAULT_BATCH_ROWS, read_ahead_bytes: READ_AHEAD_BYTES }
+    }
+
     /// For reads that no query's metrics show.
     pub fn unmetered(snapshot: &Arc<Snapshot>) -> Self {
-        Self { snapshot: snapshot.clone(), metrics: Arc::default(), batch_rows: super::DEFAULT_BATCH_ROWS }
+        Self::new(snapshot.clone(), Arc::default())
     }
 
     /// A Lance scanner of these fragments, whose reads count in the metrics.
@@ -153,7 +158,7 @@ impl Fetcher {
                 .boxed());
         }
         scanner.blob_handling(BlobHandling::AllBinary).project_with_schema(&projection)?.with_row_address();
-        scanner.batch_size(batch_rows).batch_size_bytes(BATCH_BYTES).io_buffer_size(READ_AHEAD_BYTES);
+        scanner.batch_size(batch_rows).batch_size_bytes(BATCH_BYTES).io_buffer_size(self.read_ahead_bytes);
         scanner.batch_readahead(2).fragment_readahead(8).scan_in_order(true).target_parallelism(1);
         let mut asked = RowAddrTreeMap::new();
         let mut surplus = HashMap::new();
