@@ -41,6 +41,14 @@ fn text_of(spec: &JoinSpec) -> Result<&SearchColumn> {
     required(spec.job.as_ref().and_then(|job| job.text.as_ref()))
 }
 
+/// Has the cache give way to a pass over text or records. The allocator keeps freed buffers for a second, and
+/// those of such a pass come to about this.
+fn headroom() -> Result<Reservation> {
+    let held = Reservation::granted(runtime()?.build_bytes());
+    runtime()?.cache.make_room();
+    Ok(held)
+}
+
 /// What every step has.
 struct Task<'a> {
     step: &'a CorpusStep,
@@ -93,7 +101,9 @@ pub async fn step(step: CorpusStep, port: &Port) -> Result<reply::Kind> {
     let count = |count: usize| reply::Kind::Value(Value { kind: Some(value::Kind::Integer(count as i64)) });
     let batch = |batch: JoinBatch| reply::Kind::Opaque(batch.encode_to_vec());
     let done = |()| reply::Kind::Done(Empty {});
-    match (required(spec.job.as_ref().and_then(|job| job.kind.as_ref()))?, step.kind()) {
+    let job = required(spec.job.as_ref().and_then(|job| job.kind.as_ref()))?;
+    let _headroom = matches!(job, Job::Overlap(_) | Job::Duplicates(_)).then(headroom).transpose()?;
+    match (job, step.kind()) {
         (Job::Matches(_), Kind::Check) => matches::check(task).await.map(|()| count(0)),
         (Job::Matches(_), _) => Box::pin(matches::find(task)).await.map(done),
         (Job::Overlap(job), Kind::Check) => overlap::count_short(task, job).await.map(count),

@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::shuffle::{Outbox, received};
 use super::sorter::{read_record, write_record};
-use super::{Task, text_of, wants};
+use super::{Task, headroom, text_of, wants};
 use crate::Result;
 use crate::analysis::{Tokenizer, document};
 use crate::base::cache::Key;
@@ -128,7 +128,7 @@ impl Counter<'_> {
 
     /// Counts the rows that pass the filter, and for `table_rows` all others too.
     async fn by_text(&mut self, table_rows: bool) -> Result<()> {
-        let (task, mut tokenizer) = (self.task, self.task.analyser()?.tokenizer());
+        let (task, mut tokenizer, _held) = (self.task, self.task.analyser()?.tokenizer(), headroom()?);
         // By the memo's numbers: the last row that had the term, and its counts.
         let mut found = Vec::<(u64, Counts)>::new();
         let rows = if table_rows { task.all_rows() } else { task.rows() };
