@@ -101,9 +101,7 @@ pub async fn step(step: CorpusStep, port: &Port) -> Result<reply::Kind> {
     let count = |count: usize| reply::Kind::Value(Value { kind: Some(value::Kind::Integer(count as i64)) });
     let batch = |batch: JoinBatch| reply::Kind::Opaque(batch.encode_to_vec());
     let done = |()| reply::Kind::Done(Empty {});
-    let job = required(spec.job.as_ref().and_then(|job| job.kind.as_ref()))?;
-    let _headroom = matches!(job, Job::Overlap(_) | Job::Duplicates(_)).then(headroom).transpose()?;
-    match (job, step.kind()) {
+    match (required(spec.job.as_ref().and_then(|job| job.kind.as_ref()))?, step.kind()) {
         (Job::Matches(_), Kind::Check) => matches::check(task).await.map(|()| count(0)),
         (Job::Matches(_), _) => Box::pin(matches::find(task)).await.map(done),
         (Job::Overlap(job), Kind::Check) => overlap::count_short(task, job).await.map(count),

@@ -12,7 +12,7 @@ use lancet_search::overlap::{Runs, Shared, UNKNOWN};
 use lancet_search::spelling::Terms;
 
 use super::words::Words;
-use super::{Task, wants};
+use super::{Task, headroom, wants};
 use crate::Result;
 use crate::analysis::{Analyser, document};
 use crate::base::cache::{Key, Weigh};
@@ -94,6 +94,7 @@ pub async fn count_short(task: &Task<'_>, job: &Overlap) -> Result<usize> {
 pub async fn count_runs(task: &Task<'_>, job: &Overlap) -> Result<JoinBatch> {
     let sought = Sought::of(task, job, task.batch().await?.queries).await?;
     let (mut words, mut hits, mut share) = (sought.words(task)?, Vec::new(), Share::default());
+    let _headroom = headroom()?;
     let mut batches = task.fetcher.fetch_values(vec![task.text()?], task.all_rows()).await?;
     while let Some(batch) = batches.try_next().await? {
         for row in 0..batch.addresses.len() {
@@ -181,6 +182,7 @@ pub async fn find(task: &Task<'_>, job: &Overlap) -> Result<()> {
     let JoinBatch { queries, common_runs, .. } = task.batch().await?;
     let (sought, analyser) = (Sought::of(task, job, queries).await?, task.analyser()?);
     let (mut words, mut hits, mut pairs, mut held) = (sought.words(task)?, Vec::new(), Vec::new(), 0);
+    let _headroom = headroom()?;
     let mut batches = task.fetcher.fetch_values(vec![task.text()?], task.rows()).await?;
     while let Some(batch) = batches.try_next().await? {
         for (row, address) in batch.addresses.iter().enumerate() {

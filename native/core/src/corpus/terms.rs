@@ -128,7 +128,7 @@ impl Counter<'_> {
 
     /// Counts the rows that pass the filter, and for `table_rows` all others too.
     async fn by_text(&mut self, table_rows: bool) -> Result<()> {
-        let (task, mut tokenizer, _held) = (self.task, self.task.analyser()?.tokenizer(), headroom()?);
+        let (task, mut tokenizer, _headroom) = (self.task, self.task.analyser()?.tokenizer(), headroom()?);
         // By the memo's numbers: the last row that had the term, and its counts.
         let mut found = Vec::<(u64, Counts)>::new();
         let rows = if table_rows { task.all_rows() } else { task.rows() };

@@ -13,9 +13,9 @@ use bytes::{Buf, BufMut};
 use futures::TryStreamExt;
 use lancet_search::similar::{Member, Set, Word, word};
 
-use super::Task;
 use super::shuffle::{Outbox, received};
 use super::words::Words;
+use super::{Task, headroom};
 use crate::Result;
 use crate::analysis::document;
 use crate::base::error::required;
@@ -30,7 +30,7 @@ pub fn stages(job: &Duplicates) -> Vec<Kind> {
 }
 
 pub async fn step(task: &Task<'_>, job: &Duplicates) -> Result<()> {
-    let mut outbox = Outbox::new(task);
+    let (mut outbox, _headroom) = (Outbox::new(task), headroom()?);
     let out = &mut outbox;
     match task.step.kind() {
         Kind::Digest => identical::digest(task, job, out).await?,
