@@ -115,9 +115,10 @@ def text_join(work: Workspace) -> Iterator[Figure]:
     yield from figures(*(search_and_join(work, size, singles, joined) for size in (few, many)))
 
 
-def run_jobs(work: Workspace, size: Size, small: Lancet, rules: Path, items: Path) -> Steps:
+def run_jobs(work: Workspace, size: Size, small: Lancet, texts: list[str], items: Path) -> Steps:
+    rules, counted = work.questions(pa.array(texts)), "MATCH_JOIN, counted by rule"
     steps: dict[str, Callable[[Lancet], Callable[[], object]]] = {
-        "MATCH_JOIN, counted by rule": lambda table: partial(table.rule_counts, rules.name),
+        counted: lambda table: partial(table.rule_counts, rules.name),
         "OVERLAP_JOIN": lambda table: partial(table.overlaps, items.name),
         "TERMS": lambda table: table.vocabulary,
         "NEAR_DUPLICATES": lambda table: table.duplicates,
@@ -128,17 +129,20 @@ def run_jobs(work: Workspace, size: Size, small: Lancet, rules: Path, items: Pat
         # A cold JVM would flatter the ratio.
         for step in steps.values():
             meter.jvm.run(step(small))
-        return Steps(
-            size.steps.rows, meter.alone, {name: meter.cost(step(size.table)) for name, step in steps.items()}
-        )
+        costs = {name: meter.cost(step(size.table)) for name, step in steps.items()}
+    reader = Pylance(size.table.path)
+    for number, rule in [own for own in enumerate(texts) if " AND " in own[1]][:CHECKS]:
+        expected = reader.count(rule.replace(" AND ", " "), "intersection")
+        check(f"count of {rule!r}", costs[counted].answer.get(number, 0), expected)
+    return Steps(size.steps.rows, meter.alone, costs)
 
 
 def jobs(work: Workspace) -> Iterator[Figure]:
     few, many, queries = text_tables(work)
     count, small = work.options.questions, Lancet.at(work.spark, work.new_path())
     small.write(corpus.generated(work.packages, min(WARM_UP_ROWS, work.rows)).folder)
-    texts = corpus_jobs.rules(queries, count // 2), corpus_jobs.items(few.source.bodies(), count, seed=0)
-    rules, items = (work.questions(pa.array(own)) for own in texts)
+    rules = corpus_jobs.rules(queries, count // 2)
+    items = work.questions(pa.array(corpus_jobs.items(few.source.bodies(), count, seed=0)))
     for figure in figures(*(run_jobs(work, size, small, rules, items) for size in (few, many))):
         yield replace(figure, target=12) if figure.unit == "s" else figure
 
